@@ -14,7 +14,8 @@ def draw(results: list[dict[str, Any]]) -> str:
         if not rates or result["scenario"] == "latency":
             continue
         y += ROW + 8
-        shapes.append(f'<text x="{LEFT}" y="{y - 8}" font-weight="bold">{result["scenario"]}: records a second</text>')
+        title = f"{result['scenario']}, {result['codec']}: records a second"
+        shapes.append(f'<text x="{LEFT}" y="{y - 8}" font-weight="bold">{title}</text>')
         for name, rate in sorted(rates.items(), key=lambda item: -item[1]):
             length, color = WIDTH * rate / max(rates.values()), "#2b6cb0" if name.startswith("klamm") else "#a0aec0"
             shapes += [

@@ -26,6 +26,7 @@ SCENARIOS = {
     "idle": Scenario("idle", 0, 0, cap_seconds=0, rest=True, klamm_only=True),
     "paused": Scenario("paused", 1_000_000, 0, cap_seconds=0, rest=True, klamm_only=True),
 }
+CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 COLUMNS = {
     "records_per_s": ("records/s", ",.0f"),
     "p50_ms": ("p50 ms", ".2f"),
@@ -59,7 +60,7 @@ def parse() -> argparse.Namespace:
     )
     add("--rounds", type=int, default=5)
     add("--records", type=int, help="records in each chosen scenario, in place of its default")
-    add("--codec", choices=["none", "gzip", "snappy", "lz4", "zstd"], default="lz4")
+    add("--codec", type=lambda text: text.split(","), default=["lz4"], help="any of " + ",".join(CODECS))
     add("--seed", type=int, default=1)
     add("--json", action="store_true", help="print the medians and every run as JSON")
     args = parser.parse_args()
@@ -71,7 +72,7 @@ def parse() -> argparse.Namespace:
             parser.error(f"--with {text}: expected a name of letters, digits and dashes, then `=` and a program")
         outsiders.append(Contender(name, shlex.split(command)))
     names = [contender.name for contender in PEERS + outsiders]
-    if unknown := set(args.scenario) - set(SCENARIOS) | set(args.only or []) - set(names):
+    if unknown := set(args.scenario) - set(SCENARIOS) | set(args.only or []) - set(names) | set(args.codec) - set(CODECS):
         parser.error(f"unknown: {', '.join(sorted(unknown))}")
     if len(set(names)) < len(names):
         parser.error("two contenders have one name")
@@ -86,8 +87,8 @@ def race(
 ) -> dict[str, Any]:
     if not scenario.live:
         say(f"loading {workload.records:,} records")
-        kafka.create(scenario.name, scenario.partitions)
-        kafka.send(scenario.name, workload)
+        kafka.create(scenario.topic(kafka), scenario.partitions)
+        kafka.send(scenario.topic(kafka), workload)
         os.sync()  # Write-back would slow the first contender.
     runs: dict[str, list[Figures]] = {contender.name: [] for contender in field}
     failures: dict[str, str] = {}
@@ -102,10 +103,11 @@ def race(
                 outcome = failures[contender.name] = f"FAILED: {reason}"
             say(f"{scenario.name} {turn}/{rounds} {contender.name}: {outcome}")
     if not scenario.live:
-        kafka.delete([scenario.name])
+        kafka.delete([scenario.topic(kafka)])
     rows = [summarize(contender, runs[contender.name], failures.get(contender.name)) for contender in field]
     return {
         "scenario": scenario.name,
+        "codec": kafka.codec,
         "records": workload.records,
         "invalid": len(workload.invalid),
         "contenders": rows,
@@ -135,7 +137,7 @@ def table(result: dict[str, Any]) -> str:
         if name != hidden and any(name in row["median"] for row in rows)
     }
     lines = [
-        [result["scenario"], *(title for title, _ in columns.values()), "notes"],
+        [f"{result['scenario']}, {result['codec']}", *(title for title, _ in columns.values()), "notes"],
         ["---", *["--:"] * len(columns), "---"],
     ]
     for row in rows:
@@ -165,7 +167,7 @@ def main() -> int:
 
     pool, results = make_pool(args.seed), []
     say("starting Kafka")
-    with cluster.running(args.codec) as kafka:
+    with cluster.running(args.codec[0]) as kafka:
         kafka.warm_up(Workload(pool, 15 * cluster.WARM_UP_RATE, 0, args.seed))
         for scenario in (scenario for name, scenario in SCENARIOS.items() if name in args.scenario):
             workload = Workload(
@@ -173,15 +175,15 @@ def main() -> int:
             )
             field = [contender for contender in args.contenders if contender.uses_kafka or scenario.name == "backlog"]
             field = [contender for contender in field if contender.name.startswith("klamm") or not scenario.klamm_only]
-            if field:
+            for kafka.codec in args.codec if field else []:
                 results.append(race(kafka, scenario, workload, field, args.rounds))
 
     (CACHE / "chart.svg").write_text(chart.draw(results))
     if args.json:
-        print(json.dumps({"codec": args.codec, "seed": args.seed, "rounds": args.rounds, "results": results}, indent=2))
+        print(json.dumps({"seed": args.seed, "rounds": args.rounds, "results": results}, indent=2))
     else:
         print(
-            f"Medians of {args.rounds} round(s); codec {args.codec}, seed {args.seed}, {os.cpu_count()} cores shared with the broker.\n"
+            f"Medians of {args.rounds} round(s); seed {args.seed}, {os.cpu_count()} cores shared with the broker.\n"
         )
         print("\n".join(map(table, results)), end="")
     return int(any(row["failure"] for result in results for row in result["contenders"]))

@@ -32,6 +32,9 @@ class Scenario:
     rest: bool = False
     klamm_only: bool = False
 
+    def topic(self, cluster: Cluster) -> str:
+        return f"{self.name}-{cluster.codec}"
+
 
 class Disqualified(Exception):
     pass
@@ -43,8 +46,8 @@ def expect(what: str, actual: object, expected: object) -> None:
 
 
 def run(cluster: Cluster, scenario: Scenario, workload: Workload, contender: Contender, turn: int) -> Figures:
-    group = f"{contender.name}-{scenario.name}-{turn}"
-    topic = group if scenario.live else scenario.name
+    group = f"{contender.name}-{scenario.topic(cluster)}-{turn}"
+    topic = group if scenario.live else scenario.topic(cluster)
     dlq = f"{topic}.{group}.dlq"
     for name in [topic, dlq] if scenario.live else [dlq]:
         cluster.create(name, scenario.partitions)

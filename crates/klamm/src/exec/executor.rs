@@ -14,6 +14,9 @@ pub(crate) trait Executor: Send {
     /// Decodes a record and runs its steps. `false` means that an async step is left for [`poll`](Self::poll).
     fn prepare(&mut self, meta: Meta) -> Result<bool, Setback>;
 
+    /// Prepares a record and, if it `may_call`, goes on as far as it can without waiting.
+    fn attempt(&mut self, meta: Meta, may_call: bool, cx: &mut Context<'_>) -> Reached;
+
     fn prefetch(&mut self, topic: &str, raw: RecordRef<'_>);
 
     /// How many items wait for the ending.
@@ -33,6 +36,16 @@ pub(crate) trait Executor: Send {
     fn cancel(&mut self, keep: usize);
 }
 
+/// How far an attempt came without waiting.
+pub(crate) enum Reached {
+    Handled,
+    Dropped,
+    /// With what [`Executor::prepare`] gave.
+    Prepared(Result<bool, Setback>),
+    /// With what [`Executor::call`] gave for the record's only item.
+    Called(Poll<Result<(), Setback>>),
+}
+
 pub(crate) struct Typed<T, E> {
     stage: Box<dyn Stage<T>>,
     later: Option<Later<T>>,
@@ -47,9 +60,28 @@ impl<T, E> Typed<T, E> {
 }
 
 impl<T: Send, E: Ending<T>> Executor for Typed<T, E> {
+    #[inline]
     fn prepare(&mut self, meta: Meta) -> Result<bool, Setback> {
         self.later = self.stage.run(meta, &mut self.items)?;
         Ok(self.later.is_none())
+    }
+
+    fn attempt(&mut self, meta: Meta, may_call: bool, cx: &mut Context<'_>) -> Reached {
+        let offset = meta.slot.offset;
+        match (self.prepare(meta), self.items.len()) {
+            (Ok(true), 0) => return Reached::Dropped,
+            (Ok(true), 1) if may_call => {}
+            (prepared, _) => return Reached::Prepared(prepared),
+        }
+        match self.poll_ready(cx) {
+            Poll::Ready(Ok(())) => {}
+            Poll::Ready(Err(failure)) => return Reached::Called(Poll::Ready(Err(failure.into()))),
+            Poll::Pending => return Reached::Prepared(Ok(true)),
+        }
+        match self.call(1, offset, cx) {
+            Poll::Ready(Ok(())) => Reached::Handled,
+            answer => Reached::Called(answer),
+        }
     }
 
     fn prefetch(&mut self, topic: &str, raw: RecordRef<'_>) {
@@ -68,6 +100,7 @@ impl<T: Send, E: Ending<T>> Executor for Typed<T, E> {
         self.ending.poll_ready(cx)
     }
 
+    #[inline]
     fn call(&mut self, count: usize, offset: i64, cx: &mut Context<'_>) -> Poll<Result<(), Setback>> {
         self.ending.start(&mut self.items, count, offset)?;
         self.ending.poll(cx).map_err(Setback::Failed)

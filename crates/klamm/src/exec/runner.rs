@@ -10,7 +10,7 @@ use std::time::Duration;
 use klamm_client::batch::RecordRef;
 use tracing::Span;
 
-use super::{Executor, Setback};
+use super::{Executor, Reached, Setback};
 use crate::Failure;
 use crate::observe::{Latency, span};
 use crate::record::Meta;
@@ -57,6 +57,23 @@ impl<'a> Runner<'a> {
     pub fn prepare(&mut self, meta: Meta) -> Result<bool, Setback> {
         self.span = span::for_record(&meta);
         self.enter(|executor| executor.prepare(meta))?
+    }
+
+    /// Takes a record of a source topic as far as it goes without waiting, in one visit to user code. A call that is
+    /// due to be timed is left for [`call`](Self::call).
+    #[inline]
+    pub fn attempt(&mut self, meta: Meta, cx: &mut Context<'_>) -> Reached {
+        self.span = span::for_record(&meta);
+        let may_call = !self.latency.is_due();
+        let reached = self.enter(|executor| executor.attempt(meta, may_call, cx));
+        let reached = reached.unwrap_or_else(|panic| Reached::Prepared(Err(panic)));
+        if matches!(reached, Reached::Handled | Reached::Called(_)) {
+            self.latency.pass();
+        }
+        if matches!(reached, Reached::Handled | Reached::Dropped) {
+            self.end_span();
+        }
+        reached
     }
 
     /// User code runs in the span of the record that was last prepared, until this is called.

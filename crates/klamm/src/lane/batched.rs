@@ -97,24 +97,17 @@ impl Gathered<'_> {
                 return Ok(());
             };
             self.runner.cancel(before);
-            let mut ruling = trial.rule(cause, Blame::Alone);
-            if let Ruling::Wait(delay) = ruling {
+            let ruling = trial.rule(cause, Blame::Alone);
+            if matches!(&ruling, Ruling::Wait(delay) if !matches!(delay, Delay::Lookup(_))) {
+                // The records before it need not wait.
                 input.detach();
-                if !matches!(delay, Delay::Lookup(_)) {
-                    // The records before it need not wait.
-                    Box::pin(self.send()).await?;
-                    self.lane.progress.pass(input.offset);
-                }
-                let counts = delay.counts_attempt();
-                let Some(sooner) = Box::pin(trial.sit_out(delay)).await else {
-                    input.meta.attempt = input.meta.attempt.saturating_add(counts.into());
-                    continue;
-                };
-                ruling = sooner;
+                Box::pin(self.send()).await?;
+                self.lane.progress.pass(input.offset);
             }
-            let Ruling::Divert(diversion) = ruling else { return Err(Exit::Closed) };
-            drop(trial);
-            return self.lane.divert(&input, diversion).await;
+            if let Some(diversion) = trial.carry_out(ruling, &mut input).await? {
+                drop(trial);
+                return self.lane.divert(&input, diversion).await;
+            }
         }
     }
 

@@ -23,7 +23,7 @@ pub(super) async fn run(lane: &Lane, reader: &mut Reader<'_>, calls: usize) -> E
             && let Some((key, mut input)) = window.start()
         {
             let mut runner = spare_runners.pop().unwrap_or_else(|| lane.runner());
-            running.push(async move { (settle(lane, &mut runner, &mut input).await, runner, input.offset, key) });
+            running.push(async move { (settle(lane, &mut runner, &mut input, None).await, runner, input.offset, key) });
         }
         if is_closing && running.is_empty() {
             return Exit::Closed;

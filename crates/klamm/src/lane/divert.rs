@@ -65,13 +65,19 @@ impl Diversion {
 }
 
 impl Lane {
-    /// The record was handled, or else dropped.
+    /// The record at `offset` was handled, or else dropped.
     #[inline]
-    pub(super) async fn finish(&self, input: &Input, handled: bool) -> Result<(), Exit> {
+    pub(super) fn count(&self, offset: i64, handled: bool) {
         if handled { &self.progress.handled } else { &self.progress.dropped }.add(1);
         if let Some(journal) = self.runtime.journal() {
-            journal.settle(self, input.offset, if handled { Outcome::Handled } else { Outcome::Dropped });
+            journal.settle(self, offset, if handled { Outcome::Handled } else { Outcome::Dropped });
         }
+    }
+
+    /// As [`count`](Self::count), with the ledger's marker if the record is a redriven one.
+    #[inline]
+    pub(super) async fn finish(&self, input: &Input, handled: bool) -> Result<(), Exit> {
+        self.count(input.offset, handled);
         if let Some(envelope) = &input.envelope
             && let (Some(retry), Some(partition)) = (self.source.topics.retry(), envelope.ledger_partition())
         {

@@ -132,7 +132,7 @@ impl Quarantine {
                     KILLERS.fetch_add(1, Relaxed);
                 }
                 // Retention or compaction has taken the record.
-                Some(mut input) => in_order::settle(lane, &mut runner, &mut input).await?,
+                Some(mut input) => in_order::settle(lane, &mut runner, &mut input, None).await?,
                 None => {}
             }
             lane.progress.pass(reader.position());

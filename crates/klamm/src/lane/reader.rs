@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use klamm_client::batch::{Cursor, RawBatch};
+use klamm_client::batch::{Cursor, RawBatch, Slot};
 use klamm_client::budget::Lease;
 use klamm_client::error::Error;
 use klamm_client::fetch::Event;
@@ -48,11 +48,24 @@ pub(super) struct Reader<'a> {
     unfetchable: Option<Held>,
 }
 
-struct Open {
+/// The batch that is being read.
+pub(super) struct Open {
     shared: Arc<Shared>,
     lease: Arc<Lease>,
     cursor: Cursor,
     end: i64,
+}
+
+impl Open {
+    #[inline]
+    pub fn meta(&self, slot: Slot) -> Meta {
+        Meta { shared: self.shared.clone(), slot, attempt: 1, child: 0 }
+    }
+
+    #[inline]
+    pub fn input(&self, slot: Slot) -> Input {
+        Input { meta: self.meta(slot), offset: slot.offset, envelope: None, lease: Some(self.lease.clone()) }
+    }
 }
 
 impl<'a> Reader<'a> {
@@ -79,12 +92,17 @@ impl<'a> Reader<'a> {
     /// The next record, if it needs no waiting and no interpreting.
     #[inline]
     pub fn try_next(&mut self) -> Option<Input> {
+        self.try_next_slot().map(|(open, slot)| open.input(slot))
+    }
+
+    /// As [`try_next`](Self::try_next), for a caller that may have no need of a whole [`Input`].
+    #[inline(always)]
+    pub fn try_next_slot(&mut self) -> Option<(&Open, Slot)> {
         let open = self.open.as_mut().filter(|_| self.turn < TURN && self.lane.role == Role::Source)?;
         let mut cursor = open.cursor;
         let slot = open.shared.batch.next(&mut cursor)?.ok().filter(|slot| slot.offset >= self.position)?;
         (open.cursor, self.position, self.turn) = (cursor, slot.offset + 1, self.turn + 1);
-        let meta = Meta { shared: open.shared.clone(), slot, attempt: 1, child: 0 };
-        Some(Input { meta, offset: slot.offset, envelope: None, lease: Some(open.lease.clone()) })
+        Some((open, slot))
     }
 
     /// The next record, or `None` if only the position has moved. It is safe to cancel.

@@ -11,6 +11,7 @@ use super::divert::{Diversion, Fault};
 use super::holds::{NO_FETCH, NO_NEW};
 use super::pause::Pause;
 use super::trial::{Break, Trial};
+use super::{Exit, Input};
 use crate::exec::Setback;
 use crate::policy::Failing;
 use crate::{Failure, FailureKind, HoldReason};
@@ -88,6 +89,20 @@ impl Trial<'_> {
             self.unpause();
         }
         ruling
+    }
+
+    /// Sits out the delay of a ruling on one record. `None` means another attempt, and `Some` the end of its trial.
+    pub async fn carry_out(&mut self, mut ruling: Ruling, input: &mut Input) -> Result<Option<Diversion>, Exit> {
+        if let Ruling::Wait(delay) = ruling {
+            input.detach();
+            let counts = delay.counts_attempt();
+            let Some(sooner) = Box::pin(self.sit_out(delay)).await else {
+                input.meta.attempt = input.meta.attempt.saturating_add(counts.into());
+                return Ok(None);
+            };
+            ruling = sooner;
+        }
+        if let Ruling::Divert(diversion) = ruling { Ok(Some(diversion)) } else { Err(Exit::Closed) }
     }
 
     /// Sits out a delay. `Some` is a ruling that came meanwhile.

@@ -5,7 +5,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use tokio::sync::MutexGuard;
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::holds::{CLOSING, Held, NO_CALL, NO_FETCH, NO_NEW};
 use super::quarantine::Company;
@@ -73,6 +73,15 @@ impl<'a> Trial<'a> {
         }
     }
 
+    /// Whether a new record may be called at once, with no trial unless the call fails or has to wait.
+    #[inline]
+    pub fn is_needless(lane: &Lane) -> bool {
+        !lane.holds.any(NO_CALL | NO_NEW | CLOSING)
+            && !Company::is_needed(lane)
+            && lane.runtime.throttle.is_open()
+            && lane.output.has_room()
+    }
+
     /// Whether an attempt may begin without [`begin`](Self::begin).
     #[inline]
     pub fn is_clear(&self) -> bool {
@@ -88,7 +97,7 @@ impl<'a> Trial<'a> {
             let turn = self.wait(lane.probe_turn.lock()).await?;
             loop {
                 let Some(pause) = *lane.pause.lock() else { break };
-                if pause.due <= tokio::time::Instant::now() {
+                if pause.due <= Instant::now() {
                     (class, self.probe) = (pause.class(), Some(turn));
                     break;
                 }
@@ -111,7 +120,18 @@ impl<'a> Trial<'a> {
     /// Decodes the record and runs its steps, which adds its items to the runner's.
     #[inline]
     pub async fn prepare(&mut self, runner: &mut Runner<'_>, input: &Input) -> Result<(), Break> {
-        if !runner.prepare(input.meta.clone())? {
+        let prepared = runner.prepare(input.meta.clone());
+        self.finish_steps(runner, prepared).await
+    }
+
+    /// Waits for the async steps, if [`Runner::prepare`] left any.
+    #[inline]
+    pub async fn finish_steps(
+        &mut self,
+        runner: &mut Runner<'_>,
+        prepared: Result<bool, Setback>,
+    ) -> Result<(), Break> {
+        if !prepared? {
             runner.finish(self.admit().await?).await?;
         }
         Ok(())
@@ -131,21 +151,35 @@ impl<'a> Trial<'a> {
                 Poll::Pending => Box::pin(self.until_ready(runner)).await?,
             }
             let began = runner.latency.start();
-            let answer = match poll_fn(|cx| Poll::Ready(runner.call(count, offset, cx))).await {
-                Poll::Ready(answer) => answer,
-                Poll::Pending => runner.finish(self.admit().await?).await,
-            };
-            if let Some(began) = began {
-                runner.latency.stop(began);
-            }
-            match answer {
-                Ok(()) => break,
-                Err(setback) => Box::pin(self.look_up(setback)).await?,
+            let answer = poll_fn(|cx| Poll::Ready(runner.call(count, offset, cx))).await;
+            if self.finish_call(runner, answer, began).await? {
+                return Ok(());
             }
         }
+    }
+
+    /// Sees a call to its end, from its first `answer`. After `false` it must be made again.
+    #[inline]
+    pub async fn finish_call(
+        &mut self,
+        runner: &mut Runner<'_>,
+        answer: Poll<Result<(), Setback>>,
+        began: Option<Instant>,
+    ) -> Result<bool, Break> {
+        let permit = self.permit.get_or_insert_with(|| self.lane.runtime.throttle.unasked());
+        let answer = match answer {
+            Poll::Ready(answer) => answer,
+            Poll::Pending => runner.finish(permit).await,
+        };
+        if let Some(began) = began {
+            runner.latency.stop(began);
+        }
+        if let Err(setback) = answer {
+            return Box::pin(self.look_up(setback)).await.map(|()| false);
+        }
         self.succeed();
-        lane.reset_streak();
-        Ok(())
+        self.lane.reset_streak();
+        Ok(true)
     }
 
     /// The downstream answered a call, if there was one, and nothing holds the record any more.

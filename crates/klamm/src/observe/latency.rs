@@ -21,11 +21,23 @@ impl Latency {
         Self { histogram, skip: 0 }
     }
 
+    /// Whether the next call is to be timed.
+    #[inline]
+    pub fn is_due(&self) -> bool {
+        self.skip == 0
+    }
+
+    /// A call was made and not timed.
+    #[inline]
+    pub fn pass(&mut self) {
+        self.skip = self.skip.saturating_sub(1);
+    }
+
     #[inline]
     pub fn start(&mut self) -> Option<Instant> {
-        let is_timed = self.skip == 0;
-        self.skip = self.skip.saturating_sub(1);
-        is_timed.then(Instant::now)
+        let began = self.is_due().then(Instant::now);
+        self.pass();
+        began
     }
 
     pub fn stop(&mut self, start: Instant) {

@@ -48,10 +48,16 @@ impl Throttle {
         }
     }
 
+    /// Whether nothing restrains calls.
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.open.load(Relaxed)
+    }
+
     /// Leave to call at once, while nothing restrains calls.
     #[inline]
     pub fn try_admit(&self) -> Option<Permit<'_>> {
-        self.open.load(Relaxed).then(|| self.unasked())
+        self.is_open().then(|| self.unasked())
     }
 
     /// Stands for a call that was made without waiting for leave.
