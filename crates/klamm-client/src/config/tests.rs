@@ -7,7 +7,8 @@ use super::foreign::{FIXED, IGNORED};
 use super::properties::PROPERTIES;
 use super::*;
 
-const MANUAL: &str = include_str!("../../../../docs/configuration.md");
+/// A link to the manual's page, so that the packaged crate has it too.
+const MANUAL: &str = include_str!("../../docs/configuration.md");
 
 const CONFLUENT_JAVA: &str = "\
 # Required connection configs for Kafka producer, consumer, and admin
