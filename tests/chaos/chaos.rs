@@ -12,6 +12,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 const PORT: u16 = 28092;
+/// How long anything may take while there are no faults, such as a group to form or to catch up.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
@@ -29,6 +31,13 @@ async fn main() -> Result<()> {
     ensure!(has_passed, "FAILED");
     println!("passed");
     Ok(())
+}
+
+/// Prints whether `bytes` are within `limit`, and returns that.
+fn is_within(what: &str, bytes: usize, limit: usize) -> bool {
+    let verdict = if bytes <= limit { "within" } else { "FAILED: over" };
+    println!("{what}: {}, {verdict} the limit of {}", mib(bytes), mib(limit));
+    bytes <= limit
 }
 
 fn mib(bytes: usize) -> String {

@@ -36,6 +36,7 @@ pub struct Sample {
     /// The kernel's high-water mark, which misses nothing between samples.
     pub peak_resident: usize,
     pub partitions: usize,
+    pub handled: u64,
     pub pauses: u64,
 }
 
@@ -67,6 +68,7 @@ pub async fn run(topic: &str, dir: &Path, work_ms: u64) -> Result<()> {
     });
     loop {
         tokio::select! {
+            biased;
             ended = handle.join() => return Ok(ended?),
             () = sleep(TICK) => overloaded.store(dir.join(OVERLOAD).exists(), Relaxed),
         }
@@ -80,6 +82,7 @@ pub async fn run(topic: &str, dir: &Path, work_ms: u64) -> Result<()> {
             resident: bytes("VmRSS:")?,
             peak_resident: bytes("VmHWM:")?,
             partitions: status.partitions.iter().filter(|it| it.topic == topic).count(),
+            handled: status.counts.handled,
             pauses: status.counts.pauses(),
         };
         samples.write_all((serde_json::to_string(&sample)? + "\n").as_bytes())?;

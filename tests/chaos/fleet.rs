@@ -33,7 +33,8 @@ impl Fleet {
 
     /// A process whose handler waits `work_ms` in each call.
     pub fn spawn(&self, work_ms: u64) -> Result<Child> {
-        let mut command = Command::new(std::env::current_exe()?);
+        // Unlike its path, this still leads to the same program after a build has replaced it.
+        let mut command = Command::new("/proc/self/exe");
         command.args(["consume", &self.topic]).arg(self.dir.path()).arg(work_ms.to_string());
         command.env_clear().envs(self.variables.clone()).envs(std::env::var("RUST_LOG").map(|log| ("RUST_LOG", log)));
         Ok(command.kill_on_drop(true).spawn()?)

@@ -1,11 +1,16 @@
 //! Writes the payments. The producer is idempotent, so each one's offset is known before it is written.
 
-use anyhow::{Result, ensure};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
 use klamm_client::admin::{At, list_offsets};
 use klamm_client::budget::Budget;
 use klamm_client::partition::TopicPartition;
 use klamm_client::produce::{Destination, Outgoing, Producer, Writer};
 use support::{Kafka, Registered};
+use tokio::time::{sleep, timeout};
+
+use crate::PATIENCE;
 
 pub const CLOSED_ACCOUNT: &str = "closed";
 /// The size of a usual record's value.
@@ -51,8 +56,8 @@ impl Source {
     }
 
     /// Queues a record of about `bytes`. Poison fails in the decoder, the validation or the handler, in turn.
-    pub async fn send(&mut self, partition: i32, bytes: usize) {
-        self.budget.outbound().room().await;
+    pub async fn send(&mut self, partition: i32, bytes: usize) -> Result<()> {
+        self.patiently(self.budget.outbound().room()).await?;
         let offset = self.ends[partition as usize];
         self.ends[partition as usize] += 1;
         let poison = is_poison(partition, offset).then_some((i64::from(partition) + offset) / 100 % 3);
@@ -69,14 +74,31 @@ impl Source {
         let timestamp = self.kafka.client().env().now_ms();
         let record = Outgoing { timestamp, key: Some(account.as_bytes()), value: Some(&value), ..Outgoing::default() };
         self.writer.send(&self.destination, partition, record, 0);
+        Ok(())
     }
 
     /// Waits until Kafka has every record, and each only once.
     pub async fn flush(&self) -> Result<()> {
-        self.writer.flush().await;
-        let ends = list_offsets(self.kafka.client(), &partitions(&self.topic, self.ends.len()), At::End).await?;
+        self.patiently(self.writer.flush()).await?;
+        let all = partitions(&self.topic, self.ends.len());
+        // An election may outlast the retries of one call.
+        let listing = async {
+            loop {
+                match list_offsets(self.kafka.client(), &all, At::End).await {
+                    Err(error) if error.is_retriable() => sleep(Duration::from_secs(1)).await,
+                    ends => return ends,
+                }
+            }
+        };
+        let ends = self.patiently(listing).await??;
         ensure!(ends == self.ends, "the source ends at {ends:?}, but was sent {:?}", self.ends);
         Ok(())
+    }
+
+    /// The producer never gives up, so without this a cluster that takes no writes would hang the run.
+    async fn patiently<T>(&self, future: impl Future<Output = T>) -> Result<T> {
+        let stuck = |_| anyhow!("Kafka kept the source waiting for {PATIENCE:?}; its fault: {:?}", self.writer.fault());
+        timeout(PATIENCE, future).await.map_err(stuck)
     }
 }
 

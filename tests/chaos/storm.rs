@@ -1,9 +1,10 @@
 //! Three consumers and three brokers, under faults, while records keep coming.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
 use support::{Broker, Kafka, stdout};
 use tokio::process::{Child, Command};
@@ -13,8 +14,9 @@ use crate::consumer::{NOT_STARTED, Sample};
 use crate::fleet::Fleet;
 use crate::source::{Source, USUAL_BYTES};
 use crate::witness::Witness;
-use crate::{PORT, mib};
+use crate::{PATIENCE, PORT, is_within, mib};
 
+const PROTOCOLS: [&str; 2] = ["classic", "consumer"];
 const PARTITIONS: i32 = 12;
 /// Small, so that a leak stands out from what a backlog takes.
 const BUFFER_BYTES: usize = 8 << 20;
@@ -33,12 +35,20 @@ enum Fault {
 
 pub async fn run(records: u32, time: Duration) -> Result<bool> {
     let seed = std::env::var("CHAOS_SEED").map_or(Ok(fastrand::u64(..)), |seed| seed.parse()).context("CHAOS_SEED")?;
+    let chosen = std::env::var("CHAOS_PROTOCOL").ok();
+    let protocols = Vec::from_iter(PROTOCOLS.into_iter().filter(|it| chosen.as_ref().is_none_or(|name| name == it)));
+    ensure!(!protocols.is_empty(), "CHAOS_PROTOCOL is one of {PROTOCOLS:?}");
+    let (records, time) = (records.div_ceil(protocols.len() as u32), time / protocols.len() as u32);
+
     let session = ["", "min."].map(|bound| format!("group.consumer.{bound}session.timeout.ms={SESSION_MS}"));
     let brokers = Broker::start(PORT, 3, &["min.insync.replicas=2", &session[0], &session[1]]).await;
     let (mut random, mut has_passed) = (Rng::with_seed(seed), true);
-    for protocol in ["classic", "consumer"] {
-        println!("== chaos with group.protocol={protocol} for {:?}, CHAOS_SEED={seed}", time / 2);
-        has_passed &= storm(&brokers, protocol, records.div_ceil(2), time / 2, &mut random).await?;
+    for protocol in protocols {
+        println!("== chaos with group.protocol={protocol} for {time:?}, CHAOS_SEED={seed}");
+        has_passed &= storm(&brokers, protocol, records, time, &mut random).await.unwrap_or_else(|error| {
+            println!("FAILED: {error:#}");
+            false
+        });
     }
     Ok(has_passed)
 }
@@ -61,35 +71,38 @@ async fn storm(brokers: &Broker, protocol: &str, records: u32, time: Duration, r
         }
         anyhow::Ok(())
     };
-    tokio::time::timeout(5 * support::DEADLINE, have_partitions).await.context("the group did not form")??;
+    tokio::time::timeout(PATIENCE, have_partitions).await.context("the group did not form")??;
 
     let (end, first_broker) = (Instant::now() + time, random.i32(0..3));
-    let (faults, restarts, ()) = tokio::join!(
+    let (faults, restarts, written) = tokio::join!(
         consumers.torment(&kafka, end, random),
         restart_brokers(brokers, first_broker, end),
         write(&mut source, records, time)
     );
     println!("{:?}, and {restarts} broker restarts", faults?);
+    written?;
     source.flush().await?;
     let calm = Instant::now();
     let committed = tokio::select! {
-        committed = witness.caught_up(&source) => committed,
+        biased;
         Err(error) = consumers.keep_running(Duration::MAX) => return Err(error),
+        committed = witness.caught_up(&source) => committed,
     };
     println!("waited {:.1?} after the last fault for the last commit", calm.elapsed());
     let samples = consumers.fleet.samples(&consumers.processes[0]);
     Ok(witness.judge(&source, &committed).await? & is_flat(&samples))
 }
 
-async fn write(source: &mut Source, records: u32, time: Duration) {
+async fn write(source: &mut Source, records: u32, time: Duration) -> Result<()> {
     let start = Instant::now();
     for record in 0..records {
         let due = start + time.mul_f64(f64::from(record) / f64::from(records));
         if due > Instant::now() + WRITE_INTERVAL {
             sleep_until(due).await;
         }
-        source.send((record % PARTITIONS as u32) as i32, USUAL_BYTES).await;
+        source.send((record % PARTITIONS as u32) as i32, USUAL_BYTES).await?;
     }
+    Ok(())
 }
 
 /// One broker after another, killed or shut down in turn.
@@ -97,12 +110,17 @@ async fn restart_brokers(brokers: &Broker, first: i32, end: Instant) -> i32 {
     let (mut due, mut restarts) = (Instant::now() + RESTART_INTERVAL / 3, 0);
     while due < end {
         sleep_until(due).await;
-        let node = 1 + (first + restarts) % 3;
-        brokers.signal(node, if restarts % 2 == 0 { "KILL" } else { "TERM" }).await;
+        let (node, signal) = (1 + (first + restarts) % 3, if restarts % 2 == 0 { "KILL" } else { "TERM" });
+        announce(end, format_args!("SIG{signal} to broker {node}"));
+        brokers.signal(node, signal).await;
         brokers.revive(node).await;
         (due, restarts) = (Instant::now() + RESTART_INTERVAL, restarts + 1);
     }
     restarts
+}
+
+fn announce(end: Instant, fault: impl Display) {
+    println!("{:>5} s left: {fault}", end.saturating_duration_since(Instant::now()).as_secs());
 }
 
 /// The first is frozen but never killed, so that its memory is seen over the whole run.
@@ -122,6 +140,7 @@ impl Consumers {
                 continue;
             };
             *counts.entry(fault).or_default() += 1;
+            announce(end, format_args!("{fault:?}"));
             let time = Duration::from_millis(random.u64(..SESSION_MS / 2));
             match fault {
                 Kill => {
@@ -176,13 +195,18 @@ fn is_flat(samples: &[Sample]) -> bool {
         resident[resident.len() / 2]
     };
     let quarters = Vec::from_iter(samples.chunks(samples.len().div_ceil(4)).map(median));
-    let Sample { peak_resident, pauses, .. } = samples[samples.len() - 1];
+    let Sample { peak_resident, handled, pauses, .. } = samples[samples.len() - 1];
     let buffered = samples.iter().map(|sample| sample.buffered).max().unwrap_or(0);
-    println!("the consumer that was never killed: {pauses} pauses for overload; at most {} buffered", mib(buffered));
+    print!("the consumer that was never killed: {handled} records handled, {pauses} pauses for overload, ");
+    println!("at most {} buffered", mib(buffered));
     println!(
         "resident by quarter: {:?}, at most {}",
         Vec::from_iter(quarters.iter().copied().map(mib)),
         mib(peak_resident)
     );
-    quarters[quarters.len() - 1] <= quarters[0] + BUFFER_BYTES
+    is_within(
+        "growth from the first quarter to the last",
+        quarters[quarters.len() - 1].saturating_sub(quarters[0]),
+        BUFFER_BYTES,
+    )
 }

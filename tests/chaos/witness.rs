@@ -15,13 +15,12 @@ use support::{Action, Api, Kafka, Message, Rule};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
+use crate::PATIENCE;
 use crate::consumer::{ENTRY_BYTES, GROUP};
 use crate::fleet::Fleet;
 use crate::source::{Source, is_poison, partitions};
 
 const POLL: Duration = Duration::from_millis(500);
-/// How long a group may take to catch up once the faults have stopped.
-const PATIENCE: Duration = Duration::from_secs(300);
 
 /// A commit request, and how long the journal was when it passed the proxy.
 struct Commit {
@@ -43,6 +42,12 @@ pub struct Witness {
     notes: Arc<Mutex<Notes>>,
     polling: JoinHandle<()>,
     _observing: Rule,
+}
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        self.polling.abort();
+    }
 }
 
 impl Witness {
@@ -91,7 +96,6 @@ impl Witness {
 
     /// Prints the verdict, and says whether every guarantee held.
     pub async fn judge(self, source: &Source, committed: &[i64]) -> Result<bool> {
-        self.polling.abort();
         let (history, mut poison) = (History::by_partition(), 0);
         for (partition, &end) in (0..).zip(&source.ends) {
             for offset in 0..end {
