@@ -8,32 +8,25 @@ mod faults;
 mod member;
 mod network;
 mod operator;
+mod run;
 mod scripted;
 mod setup;
 mod traffic;
 mod world;
 
-use std::cell::RefCell;
+use std::num::NonZero;
 use std::ops::Range;
-use std::sync::{Once, mpsc};
-use std::time::Duration;
+use std::time::Instant;
 
-use tracing_subscriber::EnvFilter;
-use tracing_subscriber::fmt::format::Writer;
+use futures_util::{StreamExt, stream};
 
 use self::setup::Setup;
-use self::world::{Counts, Verdict, World};
+use self::world::{Counts, Verdict};
 
 const FIXED_SEEDS: Range<u64> = 0..10;
 const REPLAYED_SEEDS: u64 = 2;
-/// Paused time stands still while a task spins, so only the real clock can end such a run.
-const SPINNING: Duration = Duration::from_secs(300);
-
-thread_local! {
-    /// A spawned task's panic reaches nobody, unless it is noted here.
-    static PANICS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
-    static START: tokio::time::Instant = tokio::time::Instant::now();
-}
+/// Progress is printed after each so many seeds.
+const PROGRESS_SEEDS: u64 = 100;
 
 fn chosen_seeds() -> Option<Range<u64>> {
     let text = std::env::var("KLAMM_SEEDS").ok()?;
@@ -41,46 +34,26 @@ fn chosen_seeds() -> Option<Range<u64>> {
     Some(text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to)))
 }
 
-fn listen() {
-    let usual = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        PANICS.with_borrow_mut(|panics| panics.push(panic.to_string()));
-        usual(panic);
-    }));
-    if let Ok(filter) = EnvFilter::try_from_default_env() {
-        let clock: fn(&mut Writer) -> _ =
-            |out| write!(out, "{:8.3}", START.with(|start| start.elapsed()).as_secs_f64());
-        tracing_subscriber::fmt().with_env_filter(filter).with_timer(clock).with_test_writer().init();
-    }
-}
-
-fn simulate(seed: u64) -> Verdict {
-    static LISTEN: Once = Once::new();
-    LISTEN.call_once(listen);
-    let (done, verdict) = mpsc::channel();
-    std::thread::spawn(move || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        let mut verdict = runtime.block_on(World::run(seed));
-        verdict.complaints.extend(PANICS.take());
-        done.send(verdict).ok();
-    });
-    verdict.recv_timeout(SPINNING).unwrap_or_else(|error| panic!("seed {seed} panicked or spins: {error}"))
-}
-
-#[test]
-fn every_guarantee_holds_under_faults() {
-    let (mut failed, mut totals) = (Vec::new(), Counts::new());
-    for seed in chosen_seeds().unwrap_or(FIXED_SEEDS) {
-        let Verdict { complaints, counts, .. } = simulate(seed);
+#[tokio::test]
+async fn every_guarantee_holds_under_faults() {
+    let (mut failed, mut totals, mut done, start) = (Vec::new(), Counts::new(), 0, Instant::now());
+    let (seeds, cores) = (chosen_seeds().unwrap_or(FIXED_SEEDS), std::thread::available_parallelism());
+    assert!(!seeds.is_empty(), "KLAMM_SEEDS names no seed");
+    let all = seeds.end - seeds.start;
+    let runs = stream::iter(seeds).map(|seed| async move { (seed, run::apart(seed).await) });
+    let mut verdicts = runs.buffer_unordered(cores.map_or(1, NonZero::get));
+    while let Some((seed, Verdict { complaints, counts, .. })) = verdicts.next().await {
         counts.into_iter().for_each(|(name, count)| *totals.entry(name).or_default() += count);
-        *totals.entry("seeds".into()).or_default() += 1;
-        if complaints.is_empty() {
-            println!("seed {seed} passed");
-        } else {
-            println!("seed {seed}: {:?}\n  {}", Setup::new(seed), complaints.join("\n  "));
+        if !complaints.is_empty() {
+            println!("seed {seed} FAILED: {:?}\n  {}", Setup::new(seed), complaints.join("\n  "));
             failed.push(seed);
         }
+        done += 1;
+        if done % PROGRESS_SEEDS == 0 || done == all {
+            println!("{done} of {all} seeds in {:.0?}, {} failed", start.elapsed(), failed.len());
+        }
     }
+    failed.sort_unstable();
     totals.iter().for_each(|(name, count)| println!("{count:>10}  {name}"));
     assert!(failed.is_empty(), "{} seeds failed; replay one with KLAMM_SEEDS: {failed:?}", failed.len());
 
@@ -101,8 +74,8 @@ fn every_guarantee_holds_under_faults() {
 fn a_seed_replays_each_request_and_call_at_the_same_instant() {
     let mut traces = Vec::new();
     for seed in chosen_seeds().unwrap_or(0..REPLAYED_SEEDS) {
-        let trace = simulate(seed).trace;
-        assert_eq!(simulate(seed).trace, trace, "seed {seed} took another course");
+        let trace = run::here(seed).trace;
+        assert_eq!(run::here(seed).trace, trace, "seed {seed} took another course");
         assert!(!traces.contains(&trace), "seed {seed} took the course of another");
         traces.push(trace);
     }

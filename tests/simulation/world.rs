@@ -11,6 +11,7 @@ use futures_util::future::join_all;
 use klamm::Config;
 use klamm_testkit::{Audit, Cluster, History};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
 
 use crate::downstream::Downstream;
@@ -34,6 +35,7 @@ const PATIENCE: Duration = Duration::from_secs(600);
 
 pub type Counts = BTreeMap<String, u64>;
 
+#[derive(Default, Serialize, Deserialize)]
 pub struct Verdict {
     pub complaints: Vec<String>,
     pub counts: Counts,
