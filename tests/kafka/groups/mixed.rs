@@ -1,7 +1,6 @@
 //! klamm and Java consumers in one group.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use kafka_protocol::messages::SyncGroupRequest;
@@ -92,22 +91,9 @@ fn has_led_two(log: &Observer) -> bool {
 /// Records flow while the second member joins. Then the first leaves. Returns the partitions that Java had meanwhile.
 async fn roll_over(protocol: Protocol, first: First, java: &[&str], klamm: &[(&str, &str)]) -> BTreeSet<i32> {
     let crew = Crew::new(protocol, PARTITIONS).await;
-    let (log, is_over) = (crew.kafka.observe(), AtomicBool::new(false));
-    let traffic = async {
-        let mut sent = 0;
-        while !is_over.load(Ordering::Relaxed) {
-            crew.send(1).await;
-            sent += 1;
-            sleep(Duration::from_millis(100)).await;
-        }
-        sent
-    };
-    let joins = async {
-        let members = join_both(&crew, first, java, klamm).await;
-        is_over.store(true, Ordering::Relaxed);
-        members
-    };
-    let (sent, (java, klamm)) = tokio::join!(traffic, joins);
+    let log = crew.kafka.observe();
+    let joins = join_both(&crew, first, java, klamm);
+    let (sent, (java, klamm)) = crew.with_traffic(Duration::from_millis(100), joins).await;
     let mut pair = Pair { crew, java, klamm };
     pair.share_work(sent).await;
     assert_eq!(has_led_two(&log), protocol == Protocol::Classic && first == First::Klamm);

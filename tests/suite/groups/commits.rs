@@ -1,7 +1,6 @@
 //! Commits are stored and read back right, whatever the group is going through.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -10,7 +9,6 @@ use kafka_protocol::messages::OffsetFetchRequest;
 use klamm::{DeadLetters, Handle};
 use parking_lot::Mutex;
 use support::{Action, Api, eventually, within};
-use tokio::time::sleep;
 
 use super::crew::{Crew, Protocol, stop};
 
@@ -34,16 +32,6 @@ pub async fn commits_that_race_rebalances_repeat_no_record(protocol: Protocol) {
     let crew = Crew::new(protocol, 6).await;
     let often = [("auto.commit.interval.ms", "10")];
     let (a, b) = (crew.start("a", &often).await, crew.start("b", &often).await);
-    let is_over = AtomicBool::new(false);
-    let traffic = async {
-        let mut sent = 0;
-        while !is_over.load(Ordering::Relaxed) {
-            crew.send(1).await;
-            sent += 1;
-            sleep(Duration::from_millis(50)).await;
-        }
-        sent
-    };
     let churn = async {
         for _ in 0..3 {
             let c = crew.start("c", &often).await;
@@ -51,9 +39,8 @@ pub async fn commits_that_race_rebalances_repeat_no_record(protocol: Protocol) {
             stop([c]).await;
         }
         crew.balanced(&[&a, &b]).await;
-        is_over.store(true, Ordering::Relaxed);
     };
-    let (sent, ()) = tokio::join!(traffic, churn);
+    let (sent, ()) = crew.with_traffic(Duration::from_millis(50), churn).await;
     crew.handled_once(0..sent).await;
     assert_eq!((a.status().commit_failures, b.status().commit_failures), (0, 0));
     stop([a, b]).await;

@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use klamm::Handle;
 use klamm::prelude::*;
 use parking_lot::Mutex;
 use support::{Kafka, Message, Request, eventually, unique, within};
 use tokio::sync::watch;
+use tokio::time::sleep;
 
 /// The shortest session that Kafka allows by default.
 pub const SHORT_SESSION: (&str, &str) = ("session.timeout.ms", "6000");
@@ -116,6 +119,26 @@ impl Crew {
 
     pub async fn send(&self, count: usize) {
         self.send_to(0..self.partitions, count).await;
+    }
+
+    /// Writes a record to each partition after each `gap`, until `work` ends. Returns how many each got, and the result.
+    pub async fn with_traffic<T>(&self, gap: Duration, work: impl Future<Output = T>) -> (i64, T) {
+        let is_over = AtomicBool::new(false);
+        let traffic = async {
+            let mut sent = 0;
+            while !is_over.load(Ordering::Relaxed) {
+                self.send(1).await;
+                sent += 1;
+                sleep(gap).await;
+            }
+            sent
+        };
+        let work = async {
+            let result = work.await;
+            is_over.store(true, Ordering::Relaxed);
+            result
+        };
+        tokio::join!(traffic, work)
     }
 
     pub fn calls(&self) -> Vec<Call> {
