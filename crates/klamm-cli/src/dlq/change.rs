@@ -1,18 +1,20 @@
-//! What the commands that write have in common, and `klamm dlq discard`.
+//! What the commands that write have in common.
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::builder::NonEmptyStringValueParser;
-use klamm_dlq::{Dlq, Job, Outcomes, Signature, State, Tally, Verb};
+use klamm_dlq::{Dlq, Job, Outcomes, Signature, Tally, Verb};
 use serde_json::{Value, json};
 use tokio::signal::ctrl_c;
 
-use super::{Context, remark_on};
-use crate::args::{Filters, Target};
+use super::remark_on;
 use crate::exit::Exit;
-use crate::term::{Out, confirm, letters, progress, spinner};
+use crate::term::{Out, letters, progress, spinner};
 
 #[derive(clap::Args)]
 pub struct Consent {
+    /// Why, for the ledger
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    note: Option<String>,
     /// Say what would happen, and write nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -25,48 +27,9 @@ pub struct Consent {
 }
 
 impl Consent {
-    pub fn signature(&self, note: Option<String>) -> Signature {
+    pub fn signature(&self) -> Signature {
         let user = || ["SUDO_USER", "USER", "USERNAME"].into_iter().find_map(|name| std::env::var(name).ok());
-        Signature::new(self.operator.clone().or_else(user), note)
-    }
-}
-
-/// Close letters without processing them
-#[derive(clap::Args)]
-#[command(after_help = "\
-The letters stay in the DLQ until they expire, so `redrive --state discarded` can still take them.
-
-Examples:
-  klamm dlq discard -t payments -g notifier --until 7d --note 'too old to send'
-  klamm dlq discard -t payments -g notifier --id 0:42 --note 'refunded by hand' --yes")]
-pub struct Discard {
-    /// Why, for the ledger
-    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
-    note: Option<String>,
-    #[command(flatten)]
-    consent: Consent,
-    #[command(flatten)]
-    target: Target,
-    #[command(flatten)]
-    filters: Filters,
-}
-
-impl Discard {
-    pub async fn run(self, Context { client, out, .. }: &mut Context<'_>) -> Result<()> {
-        let dlq = self.target.open(client).await?;
-        let job = Job::new(Verb::Discard, self.filters.writing(&[State::Pending]), self.consent.signature(self.note));
-        let mut tally = plan(&dlq, &job).await?;
-        remark_on_plan(&tally, &job, out)?;
-        if tally.taken > 0 && !self.consent.dry_run {
-            confirm(&format!("Discard {} of {}?", letters(tally.taken), dlq.name()), self.consent.yes)?;
-            tally = carry_out(&dlq, &job, "Discarding", tally.taken).await?.0;
-        }
-        match (out.json, tally.taken, self.consent.dry_run) {
-            (true, _, dry_run) => out.json(&report(&dlq, "discarded", &tally, dry_run)),
-            (_, 0, _) => out.line("Nothing to discard."),
-            (_, taken, true) => out.line(format_args!("Would discard {} of {}.", letters(taken), dlq.name())),
-            (_, taken, false) => out.line(format_args!("Discarded {} of {}.", letters(taken), dlq.name())),
-        }
+        Signature::new(self.operator.clone().or_else(user), self.note.clone())
     }
 }
 

@@ -1,6 +1,7 @@
 //! `klamm dlq`: one file for each command.
 
 mod change;
+mod discard;
 mod export;
 mod list;
 mod redrive;
@@ -10,7 +11,7 @@ mod summary;
 mod topics;
 
 use anyhow::Result;
-use klamm_dlq::{Client, Letter, Passed, Scan, Selection};
+use klamm_dlq::{Client, Letter, Passed, Scan, Selection, State};
 
 use crate::args::Connection;
 use crate::payload::Payloads;
@@ -26,6 +27,9 @@ From an alert to an empty DLQ:
   klamm dlq redrive -t payments -g notifier --rate 200 --wait
   klamm dlq discard -t payments -g notifier --until 7d --note 'too old to send'";
 
+/// The states in which a letter can still be redriven.
+pub const OPEN_STATES: [State; 3] = [State::Pending, State::Discarded, State::Sent];
+
 /// Letters are decoded this many at a time, so that their schemas are looked up together.
 const PAGE_LETTERS: usize = 200;
 const PAGE_BYTES: usize = 4 << 20;
@@ -39,7 +43,7 @@ pub enum Command {
     Tail(list::Tail),
     Export(export::Export),
     Redrive(redrive::Redrive),
-    Discard(change::Discard),
+    Discard(discard::Discard),
     Skip(skip::Skip),
 }
 

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use klamm_dlq::{Dlq, Job, Outcome, Outcomes, State, Tally, Verb};
+use klamm_dlq::{Dlq, Job, Outcome, Outcomes, Tally, Verb};
 use tokio::signal::ctrl_c;
 use tokio::time::{Instant, sleep};
 
 use super::change::{Consent, carry_out, plan, remark_on_plan, report};
-use super::{Context, next_selected};
+use super::{Context, OPEN_STATES, next_selected};
 use crate::args::{Filters, Target, duration};
 use crate::exit::Exit;
 use crate::file::read_repairs;
@@ -50,9 +50,6 @@ pub struct Redrive {
     /// Redrive the letters in this export, with the keys, values and headers that it has now; - is standard input
     #[arg(long, value_name = "FILE", conflicts_with = "id")]
     from_file: Option<PathBuf>,
-    /// Why, for the ledger
-    #[arg(long, value_name = "TEXT")]
-    note: Option<String>,
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
@@ -64,7 +61,7 @@ pub struct Redrive {
 impl Redrive {
     pub async fn run(self, Context { client, payloads, out }: &mut Context<'_>) -> Result<()> {
         let dlq = self.target.open(client).await?;
-        let mut filter = self.filters.writing(&[State::Pending, State::Discarded, State::Sent]);
+        let mut filter = self.filters.writing(&OPEN_STATES);
         let mut redrive = klamm_dlq::Redrive::default();
         (redrive.to, redrive.max_redrives) = (self.to.clone(), self.max_redrives);
         if let Some(path) = &self.from_file {
@@ -76,7 +73,7 @@ impl Redrive {
                 filter.limit = Some(0);
             }
         }
-        let mut job = Job::new(Verb::Redrive(redrive), filter, self.consent.signature(self.note.clone()));
+        let mut job = Job::new(Verb::Redrive(redrive), filter, self.consent.signature());
         job.rate = self.rate;
         if self.consent.dry_run {
             return self.dry_run(&dlq, &job, payloads, out).await;

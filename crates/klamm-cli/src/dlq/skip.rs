@@ -49,9 +49,6 @@ pub struct Skip {
     /// Stop waiting after this long
     #[arg(long, value_name = "TIME", value_parser = duration, default_value = "2m", requires = "wait")]
     wait_timeout: Duration,
-    /// Why, for the ledger
-    #[arg(long, value_name = "TEXT")]
-    note: Option<String>,
     #[command(flatten)]
     consent: Consent,
 }
@@ -72,7 +69,7 @@ impl Skip {
         }
         if !consent.dry_run {
             confirm(&format!("Have {group} dead-letter {name}?"), consent.yes)?;
-            client.skip(&topics, &held, consent.signature(self.note.clone())).await?;
+            client.skip(&topics, &held, consent.signature()).await?;
         }
         let (start, waiting) = (Instant::now(), self.wait && !consent.dry_run);
         let bar = waiting.then(|| spinner("Waiting for the pipeline"));

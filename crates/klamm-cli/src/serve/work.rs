@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Console;
 use super::index::{Index, Row};
 use super::jobs::{Job, Plan, Preview, Stage};
-use crate::dlq::next_selected;
+use crate::dlq::{OPEN_STATES, next_selected};
 use crate::payload::Decoding;
 use crate::term::{letters, say};
 
@@ -64,7 +64,7 @@ fn select(plan: &Plan, index: &Index) -> klamm_dlq::Job {
     filter.states = match plan.query.state {
         Some(state) => vec![state],
         None if plan.discards => vec![State::Pending],
-        None => vec![State::Pending, State::Discarded, State::Sent],
+        None => OPEN_STATES.to_vec(),
     };
     let rows = || plan.query.rows(index).filter(|row| filter.states.contains(&row.state));
     let source = |row: &Row| &index.sources[usize::from(row.source)];

@@ -75,6 +75,8 @@ async fn bad_arguments_have_the_status_2_and_say_what_is_right() {
         ("redrive --yes --rate 0", "a second"),
         ("redrive --yes --rate NaN", "a second"),
         ("redrive --yes --error ''", "--error"),
+        ("redrive --yes --note ''", "--note"),
+        ("discard --yes --note ''", "--note"),
         ("redrive --yes --wait --to other", "cannot be used with"),
     ];
     for (arguments, advice) in cases {

@@ -14,7 +14,7 @@ use super::frame::{Page, SOON};
 use super::parts::{action, ago, block, cut, line, moment, payload, state, unread};
 use super::{Answer, Problem, Shared, indexer, letter_path, queue_path};
 use crate::args::letter_id;
-use crate::dlq::origin;
+use crate::dlq::{OPEN_STATES, origin};
 use crate::file::id;
 use crate::payload::{Parts, Side, text_or_hex};
 use crate::serve::Console;
@@ -60,7 +60,7 @@ impl Found {
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(self.letter.state(), State::Pending | State::Discarded | State::Sent)
+        OPEN_STATES.contains(&self.letter.state())
     }
 
     /// The fields that select this letter alone.

@@ -10,6 +10,7 @@ use maud::{Markup, html};
 use super::frame::{NOW_AND_THEN, Page, SOON};
 use super::parts::{DONE, SEARCH, action, ago, cut, expiry, icon, line, meter, time_left, unread};
 use super::{Answer, Shared, activity, chart, filters, indexer, letters, overview, queue_path};
+use crate::dlq::OPEN_STATES;
 use crate::serve::index::Index;
 use crate::serve::indexer::Status;
 use crate::serve::query::{FILTERS, Fields, Query};
@@ -38,7 +39,7 @@ pub struct View<'a> {
 
 impl View<'_> {
     pub fn can_redrive(&self) -> bool {
-        matches!(self.query.state, Some(State::Pending | State::Discarded | State::Sent))
+        self.query.state.is_some_and(|state| OPEN_STATES.contains(&state))
     }
 
     pub fn can_discard(&self) -> bool {
