@@ -31,7 +31,7 @@ pub async fn write(socket: &mut (impl AsyncWrite + Unpin), frame: &[u8]) -> io::
 }
 
 /// A response's header and body.
-pub fn encode_response<M: Encodable + HeaderVersion>(id: i32, version: i16, message: &M) -> io::Result<Bytes> {
+pub(crate) fn encode_response<M: Encodable + HeaderVersion>(id: i32, version: i16, message: &M) -> io::Result<Bytes> {
     let mut frame = BytesMut::new();
     let header = ResponseHeader::default().with_correlation_id(id);
     header.encode(&mut frame, M::header_version(version)).map_err(invalid)?;

@@ -19,6 +19,7 @@ type Origin = Box<dyn Fn(&Message) -> (i32, i64) + Send>;
 /// Tells a [`History`] of each record, dead letter and commit at the moment that the embedded cluster gets it.
 ///
 /// It knows dead letters, redriven copies and parked ones by their headers, so their topics may have any names.
+#[must_use = "it watches only for as long as it is kept"]
 pub struct Audit {
     cluster: Cluster,
     books: Arc<Mutex<Books>>,
@@ -60,7 +61,6 @@ impl Audit {
     /// For a pipeline that ends in a topic: a record counts as handled once `topic` holds its output.
     ///
     /// `origin` gives the partition and offset in the source that an output was made from.
-    #[must_use]
     pub fn output(self, topic: &str, origin: impl Fn(&Message) -> (i32, i64) + Send + 'static) -> Self {
         self.books.lock().outputs.insert(topic.into(), Box::new(origin));
         self

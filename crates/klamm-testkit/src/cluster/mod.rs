@@ -48,7 +48,7 @@ impl Cluster {
         Self { brokers, registry, bootstrap: addresses.join(",").into(), _running: Arc::new(stop.drop_guard()) }
     }
 
-    /// Points a pipeline at these brokers and this registry.
+    /// The `klamm::Config` that points a pipeline at these brokers and this registry.
     pub fn config(&self) -> Config {
         Config::new(self.bootstrap()).schema_registry(self.registry_url()).with_env(self.brokers.env.clone())
     }

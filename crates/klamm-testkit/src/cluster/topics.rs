@@ -72,11 +72,6 @@ impl Cluster {
         self.brokers.coordinator.committed(group, topic, partition)
     }
 
-    /// A number that rises with each of the group's rebalances.
-    pub fn generation(&self, group: &str) -> Option<i32> {
-        self.brokers.coordinator.generation(group)
-    }
-
     #[track_caller]
     pub(super) fn change_topic<T>(&self, name: &str, change: impl FnOnce(&mut Topic) -> Result<T, Refusal>) -> T {
         self.change(name, |topics| change(topics.get(name)?))

@@ -21,7 +21,7 @@ const SESSION_TIMEOUTS_MS: RangeInclusive<i32> = 100..=1_800_000;
 
 #[derive(Default)]
 pub(super) struct Classic {
-    pub generation: i32,
+    generation: i32,
     state: State,
     members: BTreeMap<StrBytes, Member>,
     /// Ids that were handed out and have not joined yet.

@@ -27,7 +27,7 @@ type Partitions = BTreeSet<(Uuid, i32)>;
 
 #[derive(Default)]
 pub(super) struct Consumers {
-    pub epoch: i32,
+    epoch: i32,
     members: BTreeMap<StrBytes, Member>,
     /// What the targets rest on: each subscribed topic's id and partition count, for each member.
     basis: Vec<Vec<(Uuid, i32)>>,

@@ -46,11 +46,10 @@ pub(crate) const APIS: [(ApiKey, i16, i16); 8] = [
 
 type Outcome<T = ()> = Result<T, ResponseError>;
 
-#[derive(Clone)]
 pub(crate) struct Coordinator {
     env: Env,
     topics: Topics,
-    groups: Arc<Mutex<BTreeMap<String, Group>>>,
+    groups: Mutex<BTreeMap<String, Group>>,
 }
 
 /// Members of one protocol at a time.
@@ -63,7 +62,7 @@ struct Group {
 
 impl Coordinator {
     pub fn new(env: Env, topics: Topics) -> Self {
-        Self { env, topics, groups: Arc::default() }
+        Self { env, topics, groups: Mutex::default() }
     }
 
     pub async fn join_group(&self, request: JoinGroupRequest, version: i16, client_id: &str) -> JoinGroupResponse {
@@ -152,11 +151,6 @@ impl Coordinator {
 
     pub fn committed(&self, group: &str, topic: &str, partition: i32) -> Option<i64> {
         self.groups.lock().get(group)?.offsets.get(topic, partition)
-    }
-
-    /// How many rebalances the group has had: its classic generation, or its epoch under KIP-848.
-    pub fn generation(&self, group: &str) -> Option<i32> {
-        self.groups.lock().get(group).map(|group| group.classic.generation + group.consumers.epoch)
     }
 
     fn with<T>(&self, name: &str, act: impl FnOnce(&mut Group, Instant) -> T) -> T {

@@ -61,6 +61,19 @@ impl Action {
 
 impl fmt::Debug for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Action").field(&std::mem::discriminant(self)).finish()
+        match self {
+            Self::Pass => f.write_str("Pass"),
+            Self::Delay(delay) => write!(f, "Delay({delay:?})"),
+            Self::Wait(_) => f.write_str("Wait(..)"),
+            Self::DelayResponse(delay) => write!(f, "DelayResponse({delay:?})"),
+            Self::DropRequest => f.write_str("DropRequest"),
+            Self::DropResponse => f.write_str("DropResponse"),
+            Self::Cut => f.write_str("Cut"),
+            Self::CutResponse => f.write_str("CutResponse"),
+            Self::Error(code) => write!(f, "Error({code})"),
+            Self::TopicError(topic, code) => write!(f, "TopicError({topic:?}, {code})"),
+            Self::Rewrite(_) => f.write_str("Rewrite(..)"),
+            Self::Respond(_) => f.write_str("Respond(..)"),
+        }
     }
 }

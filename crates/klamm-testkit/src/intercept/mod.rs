@@ -1,13 +1,13 @@
 //! Watches the requests on their way to a broker, and makes them fail.
 
 mod action;
+mod observer;
 mod refuse;
 mod request;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use kafka_protocol::messages::MetadataResponse;
@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 pub use self::action::Action;
+pub use self::observer::Observer;
 pub use self::request::{Api, Request};
 use crate::frame;
 use crate::rule::{Rule, Rules};
@@ -39,7 +40,6 @@ pub struct Interceptor {
     /// By broker; cancelled and replaced to cut its connections.
     lines: Mutex<BTreeMap<i32, CancellationToken>>,
     down: Mutex<BTreeSet<i32>>,
-    connections: AtomicU64,
 }
 
 impl Interceptor {
@@ -50,13 +50,7 @@ impl Interceptor {
 
     /// Keeps each request.
     pub fn observe(&self) -> Observer {
-        let requests = Arc::new(Mutex::new(Vec::new()));
-        let log = requests.clone();
-        let _rule = self.observers.add(move |request| {
-            log.lock().push(request.clone());
-            None
-        });
-        Observer { requests, _rule }
+        Observer::new(&self.observers)
     }
 
     /// Closes every open connection.
@@ -75,18 +69,17 @@ impl Interceptor {
     }
 
     /// Whether `broker` takes connections.
-    pub fn is_reachable(&self, broker: i32) -> bool {
+    pub(crate) fn is_reachable(&self, broker: i32) -> bool {
         !self.down.lock().contains(&broker)
     }
 
     /// Serves one connection to `broker`: one request at a time and in order, as Kafka does.
     pub async fn serve(&self, mut socket: impl Socket, broker: i32, mut backend: impl Backend) {
         let line = self.lines.lock().entry(broker).or_default().clone();
-        let connection = self.connections.fetch_add(1, Ordering::Relaxed);
         let requests = async {
             while self.is_reachable(broker) {
                 let frame = frame::read(&mut socket).await?;
-                let request = Request::parse(frame, broker, connection, &self.names.lock())?;
+                let request = Request::parse(frame, broker, &self.names.lock())?;
                 self.observers.ask(&request);
                 let action = self.rules.ask(&request).unwrap_or(Action::Pass);
                 if !self.act(action, &request, &mut socket, &mut backend).await? {
@@ -164,28 +157,4 @@ impl Interceptor {
 /// Responses come in order, so after a lost one the connection can answer nothing more.
 async fn go_silent(socket: &mut impl Socket) -> io::Result<bool> {
     tokio::io::copy(socket, &mut tokio::io::sink()).await.map(|_| false)
-}
-
-/// Keeps every request that arrives while it lives, those that are then made to fail included.
-#[derive(Debug)]
-pub struct Observer {
-    requests: Arc<Mutex<Vec<Request>>>,
-    _rule: Rule,
-}
-
-impl Observer {
-    /// The requests so far, in order of arrival.
-    pub fn requests(&self) -> Vec<Request> {
-        self.requests.lock().clone()
-    }
-
-    /// How many requests so far match.
-    pub fn count(&self, mut matches: impl FnMut(&Request) -> bool) -> usize {
-        self.requests.lock().iter().filter(|request| matches(request)).count()
-    }
-
-    /// Forgets the requests so far.
-    pub fn clear(&self) {
-        self.requests.lock().clear();
-    }
 }

@@ -1,3 +1,5 @@
+//! What a rule may learn of a request.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::{fmt, io};
@@ -17,7 +19,8 @@ macro_rules! apis {
         #[non_exhaustive]
         pub enum Api {
             $(#[doc = concat!("`", stringify!($name), "`")] $name,)*
-            /// Any other.
+            /// Any other. A later release may give such a request a name of its own.
+            #[doc(hidden)]
             Other,
         }
 
@@ -46,7 +49,6 @@ pub struct Request {
     frame: Bytes,
     body: Bytes,
     broker: i32,
-    connection: u64,
     group: Option<StrBytes>,
     partitions: Vec<Named>,
 }
@@ -60,19 +62,14 @@ struct Named {
 }
 
 impl Request {
-    pub(crate) fn parse(
-        frame: Bytes,
-        broker: i32,
-        connection: u64,
-        names: &BTreeMap<Uuid, Arc<str>>,
-    ) -> io::Result<Self> {
+    pub(crate) fn parse(frame: Bytes, broker: i32, names: &BTreeMap<Uuid, Arc<str>>) -> io::Result<Self> {
         let &[a, b, c, d, ..] = &frame[..] else { return Err(invalid("a request with no header")) };
         let (key, version) = (ApiKey::try_from(i16::from_be_bytes([a, b])), i16::from_be_bytes([c, d]));
         let mut body = frame.clone();
         let header_version = key.map_or(1, |key| key.request_header_version(version));
         let header = decode::<RequestHeader>(&mut body, header_version).map_err(invalid)?;
         let api = key.map_or(Api::Other, Api::of);
-        let mut request = Self { api, header, frame, body, broker, connection, group: None, partitions: Vec::new() };
+        let mut request = Self { api, header, frame, body, broker, group: None, partitions: Vec::new() };
         // A version that is newer than we know may still be good for a broker behind a proxy.
         request.summarize(names).ok();
         Ok(request)
@@ -148,11 +145,6 @@ impl Request {
         self.broker
     }
 
-    /// A number that is the same for all requests on one connection.
-    pub fn connection(&self) -> u64 {
-        self.connection
-    }
-
     /// The sender's `client.id`.
     pub fn client_id(&self) -> &str {
         self.header.client_id.as_deref().unwrap_or_default()
@@ -210,8 +202,7 @@ impl Request {
     }
 
     /// The id that its response must repeat.
-    #[doc(hidden)]
-    pub fn correlation_id(&self) -> i32 {
+    pub(crate) fn correlation_id(&self) -> i32 {
         self.header.correlation_id
     }
 

@@ -1,5 +1,6 @@
 //! A schema registry with Confluent's REST API.
 
+mod faults;
 mod routes;
 mod schema;
 mod store;
@@ -11,7 +12,7 @@ use std::{fmt, io};
 use axum::Router;
 use axum::body::Body;
 use bytes::Bytes;
-use http::{Request, Response, StatusCode};
+use http::{Request, Response};
 use hyper_util::rt::TokioIo;
 use klamm_client::env::Http;
 use klamm_client::watch;
@@ -19,6 +20,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tower::Service;
 
+pub use self::faults::{Answer, Outage};
 pub use self::schema::{Registered, Schema};
 use self::store::Store;
 use crate::listen::Port;
@@ -41,43 +43,6 @@ struct Server {
     outage: watch::Sender<Option<Outage>>,
     rules: Rules<str, Answer>,
     requests: Mutex<VecDeque<String>>,
-}
-
-/// A way for the registry to fail every request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Outage {
-    /// The connection closes with no response.
-    Unreachable,
-    /// No response comes until the outage ends.
-    Hang,
-    /// The response has this HTTP status.
-    Status(u16),
-}
-
-/// A response that stands in for the registry's own.
-#[derive(Clone, Debug)]
-pub struct Answer {
-    status: u16,
-    content_type: &'static str,
-    body: String,
-}
-
-impl Answer {
-    /// A response with the registry's JSON content type.
-    pub fn json(status: u16, body: impl Into<String>) -> Self {
-        Self { status, content_type: "application/vnd.schemaregistry.v1+json", body: body.into() }
-    }
-
-    /// A page, such as a proxy or the wrong server would give.
-    pub fn html(status: u16, body: impl Into<String>) -> Self {
-        Self { status, content_type: "text/html", body: body.into() }
-    }
-
-    fn render(self) -> Response<Body> {
-        let status = StatusCode::from_u16(self.status).expect("an HTTP status has three digits");
-        axum::response::IntoResponse::into_response((status, [("content-type", self.content_type)], self.body))
-    }
 }
 
 impl Registry {
@@ -128,13 +93,14 @@ impl Registry {
 
     /// Stores `schema`, unchecked, as the next version of `subject`. A schema that is already there keeps its place.
     pub fn register(&self, subject: &str, schema: Schema) -> Registered {
-        self.server.store.lock().register(subject, schema).place
+        self.server.store.lock().register(subject, schema.0).place
     }
 
     /// Hides a subject's versions from requests without `deleted=true`. Their ids are still served.
     ///
     /// # Panics
     /// If there is no such subject.
+    #[track_caller]
     pub fn soft_delete(&self, subject: &str) {
         self.server.store.lock().delete(subject, None, false).expect("the subject exists");
     }

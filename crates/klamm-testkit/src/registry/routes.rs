@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::Answer;
-use super::schema::Schema;
+use super::schema::Definition;
 use super::store::{Refusal, Store, Version};
 
 type Shared = State<Arc<Mutex<Store>>>;
@@ -101,8 +101,8 @@ fn version_number(text: &str) -> Result<Option<i32>, Refusal> {
     }
 }
 
-fn parse(body: &[u8]) -> Result<Schema, Refusal> {
-    let schema: Schema = serde_json::from_slice(body).map_err(|error| Refusal(400, error.to_string()))?;
+fn parse(body: &[u8]) -> Result<Definition, Refusal> {
+    let schema: Definition = serde_json::from_slice(body).map_err(|error| Refusal(400, error.to_string()))?;
     if schema.is_well_formed() { Ok(schema) } else { Err(Refusal(42201, "Invalid schema: not JSON".into())) }
 }
 

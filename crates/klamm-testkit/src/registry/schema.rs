@@ -2,10 +2,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// A schema's text, with its type and its references to other schemas.
+#[derive(Clone, Debug)]
+pub struct Schema(pub(super) Definition);
+
+/// A schema as the REST API carries it.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Schema {
+pub(super) struct Definition {
     #[serde(rename = "schema")]
-    pub(super) text: String,
+    text: String,
     #[serde(rename = "schemaType", default, skip_serializing_if = "Kind::is_avro")]
     kind: Option<Kind>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -36,25 +40,32 @@ pub(super) struct Reference {
 impl Schema {
     /// An Avro schema.
     pub fn avro(text: impl Into<String>) -> Self {
-        Self { text: text.into(), kind: Some(Kind::Avro), references: None }
+        Self::new(Kind::Avro, text.into())
     }
 
     /// A JSON Schema.
     pub fn json(text: impl Into<String>) -> Self {
-        Self { kind: Some(Kind::Json), ..Self::avro(text) }
+        Self::new(Kind::Json, text.into())
     }
 
     /// A `.proto` file.
     pub fn protobuf(text: impl Into<String>) -> Self {
-        Self { kind: Some(Kind::Protobuf), ..Self::avro(text) }
+        Self::new(Kind::Protobuf, text.into())
     }
 
     /// Says that what this schema calls `name` (a type, a `$ref` or an import) is `version` of `subject`.
     pub fn reference(mut self, name: impl Into<String>, subject: impl Into<String>, version: i32) -> Self {
-        self.references.get_or_insert_default().push(Reference { name: name.into(), subject: subject.into(), version });
+        let reference = Reference { name: name.into(), subject: subject.into(), version };
+        self.0.references.get_or_insert_default().push(reference);
         self
     }
 
+    fn new(kind: Kind, text: String) -> Self {
+        Self(Definition { text, kind: Some(kind), references: None })
+    }
+}
+
+impl Definition {
     pub(super) fn references(&self) -> &[Reference] {
         self.references.as_deref().unwrap_or_default()
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use uuid::Uuid;
 
-use super::schema::{Registered, Schema};
+use super::schema::{Definition, Registered};
 
 /// An error code of Confluent's, whose first three digits are the HTTP status, and its message.
 #[derive(Debug)]
@@ -14,7 +14,7 @@ pub(super) struct Refusal(pub(super) u32, pub(super) String);
 pub(super) struct Version {
     pub(super) subject: String,
     pub(super) place: Registered,
-    pub(super) schema: Schema,
+    pub(super) schema: Definition,
     pub(super) deleted: bool,
 }
 
@@ -30,7 +30,7 @@ fn split(subject: &str) -> (&str, &str) {
     subject.strip_prefix(":.").and_then(|rest| rest.split_once(':')).unwrap_or(("", subject))
 }
 
-fn guid(schema: &Schema) -> Uuid {
+fn guid(schema: &Definition) -> Uuid {
     Uuid::new_v5(&Uuid::NAMESPACE_OID, schema.identity().as_bytes())
 }
 
@@ -39,7 +39,7 @@ fn schema_not_found() -> Refusal {
 }
 
 impl Store {
-    pub(super) fn register(&mut self, subject: &str, schema: Schema) -> Version {
+    pub(super) fn register(&mut self, subject: &str, schema: Definition) -> Version {
         if let Ok(known) = self.find(subject, &schema, false) {
             return known.clone();
         }
@@ -54,7 +54,7 @@ impl Store {
         version
     }
 
-    pub(super) fn find(&self, subject: &str, schema: &Schema, deleted: bool) -> Result<&Version, Refusal> {
+    pub(super) fn find(&self, subject: &str, schema: &Definition, deleted: bool) -> Result<&Version, Refusal> {
         let guid = guid(schema).into_bytes();
         self.versions(subject, deleted)?.into_iter().rfind(|v| v.place.guid == guid).ok_or_else(schema_not_found)
     }

@@ -99,6 +99,11 @@ async fn each_action_has_its_effect_until_its_rule_is_dropped() {
     }
 }
 
+#[test]
+fn an_action_prints_its_name() {
+    assert_eq!(format!("{:?}", [Action::Cut, Action::TopicError("t".into(), 29)]), r#"[Cut, TopicError("t", 29)]"#);
+}
+
 #[tokio::test]
 async fn bytes_that_are_no_request_close_only_their_own_connection() {
     let cluster = Cluster::start().await.unwrap();
