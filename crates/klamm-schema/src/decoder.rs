@@ -114,12 +114,6 @@ impl<'a> Payload<'a> {
         self.is_key
     }
 
-    /// The record's key.
-    #[inline]
-    pub fn key(&self) -> Option<&'a [u8]> {
-        self.message.key
-    }
-
     /// The value of the last header of this name, unless that is null.
     #[inline]
     pub fn header(&self, name: &str) -> Option<&'a [u8]> {

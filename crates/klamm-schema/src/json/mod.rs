@@ -4,6 +4,7 @@ mod meter;
 #[cfg(feature = "json-schema")]
 pub(crate) mod schema;
 
+use std::fmt;
 use std::marker::PhantomData;
 
 use serde::Serialize;
@@ -20,7 +21,6 @@ pub fn json<T>() -> Json<T> {
 }
 
 /// See [`json`].
-#[derive(Debug)]
 pub struct Json<T>(PhantomData<fn() -> T>);
 
 impl<T> Json<T> {
@@ -30,6 +30,12 @@ impl<T> Json<T> {
 impl<T> Clone for Json<T> {
     fn clone(&self) -> Self {
         json()
+    }
+}
+
+impl<T> fmt::Debug for Json<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "json::<{}>()", std::any::type_name::<T>())
     }
 }
 

@@ -22,6 +22,8 @@ use crate::{Decoder, Encoder, Invalid, InvalidKind, Output, Payload, Unavailable
 ///
 /// Protobuf often reads one message as another without complaint, so the message that each payload names is checked
 /// against `T`'s own name. `prost_build::Config::enable_type_names` gives generated types theirs.
+///
+/// `T` must come from prost 0.14: this signature names its trait, so the `protobuf` feature is tied to that version.
 pub fn protobuf<T: Name>() -> Protobuf<T> {
     Protobuf { name: T::full_name(), writers: Writers::default(), target: Target::default(), of: PhantomData }
 }

@@ -68,3 +68,9 @@ async fn a_tree_100_deep_passes_and_what_is_past_a_limit_says_so() {
     let nulls = format!("[{}null]", "null,".repeat(40_000));
     assert_has(read::<Vec<Option<[[u128; 32]; 8]>>>(nulls).await.refused(Limit), "128 MiB");
 }
+
+#[test]
+fn the_codec_is_debug_whether_or_not_its_type_is() {
+    struct Opaque;
+    assert_has(format!("{:?}", json::<Opaque>()), "Opaque>()");
+}
