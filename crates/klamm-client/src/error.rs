@@ -34,6 +34,9 @@ pub enum ErrorKind {
 }
 
 /// A failure, with a message that names its cause and what to do next.
+///
+/// `?` turns it into a `klamm::Error`.
+// `Config` returns it, so whatever it does not hide is stable.
 #[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
@@ -101,6 +104,7 @@ impl Error {
     }
 
     /// What kind of thing went wrong.
+    #[doc(hidden)]
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }

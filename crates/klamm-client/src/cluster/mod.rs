@@ -99,12 +99,10 @@ impl Cluster {
     pub async fn connection(&self, broker: i32, purpose: Purpose) -> Result<Connection> {
         let reach = &self.inner.reach;
         reach.check()?;
-        let known = || reach.metadata.lock().brokers.get(&broker).cloned();
-        if known().is_none() {
+        if self.address(broker).is_err() {
             self.refresh().await?;
         }
-        let unlisted = || Error::new(ErrorKind::Network, format_args!("broker {broker} is not among the live brokers"));
-        let address = known().ok_or_else(unlisted)?;
+        let address = self.address(broker)?;
         let attempt = {
             let mut slots = self.inner.slots.lock();
             let (dialled, slot) = slots.entry((broker, purpose)).or_insert_with(|| (address.clone(), Slot::default()));
@@ -131,6 +129,12 @@ impl Cluster {
     /// The live brokers, by id, as last heard.
     pub fn brokers(&self) -> BTreeMap<i32, Address> {
         self.inner.reach.metadata.lock().brokers.clone()
+    }
+
+    /// Where a live broker listens, as last heard.
+    pub(crate) fn address(&self, broker: i32) -> Result<Address> {
+        let unlisted = || Error::new(ErrorKind::Network, format_args!("broker {broker} is not among the live brokers"));
+        self.inner.reach.metadata.lock().brokers.get(&broker).cloned().ok_or_else(unlisted)
     }
 
     pub(crate) fn controller(&self) -> Option<i32> {

@@ -37,6 +37,7 @@ use crate::error::{Error, ErrorKind, Result};
 /// How to reach Kafka and the schema registry. `Debug` shows no secret.
 ///
 /// Properties have the names that Java's client and librdkafka give them; `docs/configuration.md` lists them all.
+/// The error of each method prints what to change, and `?` turns it into a `klamm::Error`.
 #[derive(Clone, Debug)]
 pub struct Config {
     settings: Arc<Settings>,

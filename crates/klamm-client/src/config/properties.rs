@@ -32,21 +32,21 @@ macro_rules! properties {
 pub(super) const PROPERTIES: &[Property] = properties! { text:
     "bootstrap.servers" | "metadata.broker.list" => bootstrap = servers(text);
     "client.id" => client_id = name(text)?.unwrap_or_default();
-    "request.timeout.ms" => request_timeout = millis(text, 1)?;
-    "socket.connection.setup.timeout.ms" => connect_timeout = millis(text, 1)?;
+    "request.timeout.ms" => request_timeout = millis(text)?;
+    "socket.connection.setup.timeout.ms" => connect_timeout = millis(text)?;
     // Java's -1 and librdkafka's 0 both mean "never".
-    "connections.max.idle.ms" => max_idle = if matches!(text, "-1" | "0") { Duration::MAX } else { millis(text, 1)? };
-    "metadata.max.age.ms" => metadata_max_age = millis(text, 1)?;
+    "connections.max.idle.ms" => max_idle = if matches!(text, "-1" | "0") { Duration::MAX } else { millis(text)? };
+    "metadata.max.age.ms" => metadata_max_age = millis(text)?;
 
     "klamm.engine" => engine = choice(text, &[("native", Engine::Native), ("rskafka", Engine::Rskafka)])?;
     "klamm.buffer.bytes" => buffer_bytes = number(text, MIN_BUFFER_BYTES..=isize::MAX as u64)? as usize;
     "klamm.create.topics" => create_topics = flag(text)?;
     "klamm.hold.on.data.loss" => hold_on_data_loss = flag(text)?;
 
-    "auto.commit.interval.ms" => commit_interval = millis(text, 1)?;
+    "auto.commit.interval.ms" => commit_interval = millis(text)?;
     "auto.offset.reset" => offset_reset = choice(text, OFFSET_RESETS)?;
     "isolation.level" => read_committed = choice(text, &[("read_committed", true), ("read_uncommitted", false)])?;
-    "fetch.max.wait.ms" | "fetch.wait.max.ms" => fetch_max_wait = millis(text, 1)?;
+    "fetch.max.wait.ms" | "fetch.wait.max.ms" => fetch_max_wait = millis(text)?;
     "fetch.max.bytes" => fetch_max_bytes = size(text)?;
     "max.partition.fetch.bytes" | "fetch.message.max.bytes" => partition_fetch_bytes = size(text)?;
     "compression.type" | "compression.codec" => compression = choice(text, CODECS)?;
@@ -55,9 +55,9 @@ pub(super) const PROPERTIES: &[Property] = properties! { text:
     "partition.assignment.strategy" => assignors = assignors(text)?;
     "group.remote.assignor" => remote_assignor = name(text)?;
     "group.instance.id" => instance_id = name(text)?;
-    "session.timeout.ms" => session_timeout = millis(text, 1)?;
-    "heartbeat.interval.ms" => heartbeat_interval = millis(text, 1)?;
-    "max.poll.interval.ms" => rebalance_timeout = millis(text, 1)?;
+    "session.timeout.ms" => session_timeout = millis(text)?;
+    "heartbeat.interval.ms" => heartbeat_interval = millis(text)?;
+    "max.poll.interval.ms" => rebalance_timeout = millis(text)?;
 
     "security.protocol" => security.protocol = protocol(text)?;
     "sasl.mechanism" | "sasl.mechanisms" => security.mechanism = mechanism(text)?;

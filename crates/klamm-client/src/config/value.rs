@@ -20,8 +20,8 @@ pub(super) fn number(text: &str, range: RangeInclusive<u64>) -> Parsed<u64> {
     text.parse().ok().filter(|number| range.contains(number)).ok_or_else(expected)
 }
 
-pub(super) fn millis(text: &str, least: u64) -> Parsed<Duration> {
-    number(text, least..=MAX_INT).map(Duration::from_millis)
+pub(super) fn millis(text: &str) -> Parsed<Duration> {
+    number(text, 1..=MAX_INT).map(Duration::from_millis)
 }
 
 pub(super) fn size(text: &str) -> Parsed<usize> {

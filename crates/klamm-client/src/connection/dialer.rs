@@ -10,15 +10,12 @@ use tokio_rustls::TlsConnector;
 
 use super::link::Link;
 use super::task::{Session, Task};
-use super::{Connection, Shared, sasl, tls};
+use super::{Connection, Shared, frame_limit, sasl, tls};
 use crate::config::{Address, Config, Sasl};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Callers past this many wait in `send`, where their frames are theirs to account for.
 const MAX_QUEUED_CALLS: usize = 16;
-
-/// However small the byte budget, a large cluster's metadata and one batch of Kafka's usual largest must fit.
-const MIN_FRAME_LIMIT: usize = 16 << 20;
 
 pub(crate) struct Dialer {
     pub(crate) config: Config,
@@ -51,7 +48,7 @@ impl Dialer {
             versions: link.versions.clone(),
             request_timeout: settings.request_timeout,
             max_idle: settings.max_idle,
-            frame_limit: settings.buffer_bytes.max(MIN_FRAME_LIMIT),
+            frame_limit: frame_limit(settings),
             idle_since: Mutex::new(Some(Instant::now())),
             failure: OnceLock::new(),
             trouble: self.trouble.clone(),

@@ -23,7 +23,11 @@ pub(crate) use self::dialer::Dialer;
 pub use self::guard::decode;
 use self::task::{Call, Caller};
 use self::versions::Versions;
+use crate::config::Settings;
 use crate::error::{Error, ErrorKind, Result};
+
+/// However small the byte budget, a large cluster's metadata and one batch of Kafka's usual largest must fit.
+const MIN_FRAME_LIMIT: usize = 16 << 20;
 
 /// A handle to the task that owns the socket. The socket closes when the last clone is dropped.
 ///
@@ -92,6 +96,11 @@ impl fmt::Debug for Connection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Connection({})", self.shared.peer)
     }
+}
+
+/// The longest answer that is read, on either engine.
+pub(crate) fn frame_limit(settings: &Settings) -> usize {
+    settings.buffer_bytes.max(MIN_FRAME_LIMIT)
 }
 
 fn broken(error: io::Error) -> Error {

@@ -20,13 +20,11 @@ use crate::admin;
 use crate::batch::{BatchBuilder, BatchHeader, Compression, HeaderBuf, RecordRef, Sequence};
 use crate::cluster::Cluster;
 use crate::config::{self, Sasl};
+use crate::connection::frame_limit;
 use crate::error::{Error, ErrorKind, Result};
 use crate::partition::TopicPartition;
 
 const USE_NATIVE: &str = "set klamm.engine=native";
-
-/// The frame that rskafka will read is at least this large, whatever the budget, as on the native engine.
-const MIN_FRAME_BYTES: usize = 16 << 20;
 
 /// Records are packed into batches of about this size, so that the budget is taken and returned in steps.
 const BATCH_BYTES: usize = 64 << 10;
@@ -91,10 +89,7 @@ impl Rskafka {
         call: impl AsyncFnOnce(&PartitionClient) -> Result<T, TheirError>,
     ) -> Result<T> {
         let doing = format!("{doing} {}", target.partition);
-        let mut brokers = self.cluster.brokers();
-        let unlisted = || Error::new(ErrorKind::Network, format_args!("broker {broker} is not among the live brokers"));
-        let key =
-            (target.partition.clone(), target.topic_id, brokers.remove(&broker).ok_or_else(unlisted)?.to_string());
+        let key = (target.partition.clone(), target.topic_id, self.cluster.address(broker)?.to_string());
         let attempt = async {
             let client = match self.idle.take(&key) {
                 Some(client) => client,
@@ -119,7 +114,7 @@ impl Rskafka {
         // With no deadline rskafka retries for ever. The caller does that, and can say why.
         let mut builder = ClientBuilder::new(vec![leader.clone()])
             .client_id(settings.client_id.as_str())
-            .max_message_size(settings.buffer_bytes.max(MIN_FRAME_BYTES))
+            .max_message_size(frame_limit(settings))
             .backoff_config(BackoffConfig { deadline: Some(Duration::ZERO), ..BackoffConfig::default() });
         if let Some(sasl) = self.cluster.sasl() {
             builder = builder.sasl_config(their_sasl(sasl));

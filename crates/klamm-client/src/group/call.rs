@@ -25,6 +25,9 @@ use crate::partition::TopicPartition;
 /// The least time that a call gets. With less, a busy coordinator would look like a dead one.
 const MIN_PATIENCE: Duration = Duration::from_secs(5);
 
+/// From this failure in a row on, about a second in, failures are worth a warning.
+const LOUD_FAILURES: u32 = 8;
+
 #[derive(Debug)]
 pub(super) enum Call {
     Join(JoinGroupRequest),
@@ -158,6 +161,15 @@ async fn count(cluster: &Cluster, topics: BTreeSet<Arc<str>>, fresh: bool) -> Re
 /// The wait after so many failures in a row: short at first, since a new coordinator is usually ready in moments.
 pub(super) fn back_off(failures: u32) -> Duration {
     Duration::from_millis(15 << failures.min(6))
+}
+
+/// Whether this many failures in a row get a warning. Each warning takes twice as many as the last.
+pub(super) fn is_loud(failures: u32) -> bool {
+    failures >= LOUD_FAILURES && failures.is_power_of_two()
+}
+
+pub(super) fn millis(duration: Duration) -> i32 {
+    duration.as_millis().try_into().unwrap_or(i32::MAX)
 }
 
 pub(super) fn text(text: &str) -> StrBytes {

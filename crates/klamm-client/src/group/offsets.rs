@@ -9,7 +9,7 @@ use kafka_protocol::messages::offset_fetch_request::{
 };
 use tokio::time::Instant;
 
-use super::call::{back_off, by_topic, text};
+use super::call::{back_off, by_topic, is_loud, text};
 use super::link::{Link, has_moved};
 use super::{Committed, START_LIMIT};
 use crate::cluster::Cluster;
@@ -45,7 +45,7 @@ pub(super) async fn read(
             link.reset().await;
         }
         failures += 1;
-        if failures >= 8 && u32::is_power_of_two(failures) {
+        if is_loud(failures) {
             tracing::warn!(group = %link.group, "{error}; trying again");
         }
         tokio::time::sleep(link.cluster.env().jitter(back_off(failures))).await;

@@ -16,7 +16,7 @@ use super::{FIRST_GAP, Lane, Life, Machine, Output, Sent};
 use crate::config::Assignor;
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::assign::{self, Counts};
-use crate::group::call::{Answer, Call, text};
+use crate::group::call::{Answer, Call, millis, text};
 use crate::group::payload::{self, NO_GENERATION, Subscription};
 use crate::partition::TopicPartition;
 
@@ -62,10 +62,6 @@ impl Classic {
     pub fn start_over(&mut self) {
         *self = Self { has_synced: self.has_synced, ..Self::default() };
     }
-}
-
-pub(super) fn millis(duration: Duration) -> i32 {
-    duration.as_millis().try_into().unwrap_or(i32::MAX)
 }
 
 impl Machine {

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::tenures::TopicKey;
 use super::{FIRST_GAP, Machine, Sent};
 use crate::error::Result;
-use crate::group::call::{Call, text};
+use crate::group::call::{Call, millis, text};
 
 const JOIN_EPOCH: i32 = 0;
 const LEAVE_EPOCH: i32 = -1;
@@ -43,7 +43,7 @@ impl Machine {
             |(id, indexes)| TopicPartitions::default().with_topic_id(id).with_partitions(Vec::from_iter(indexes));
         let request = self
             .request(self.generation.max(JOIN_EPOCH))
-            .with_rebalance_timeout_ms(super::classic::millis(self.rules.rebalance_timeout))
+            .with_rebalance_timeout_ms(millis(self.rules.rebalance_timeout))
             .with_subscribed_topic_names(Some(self.rules.topics.iter().map(|name| text(name).into()).collect()))
             .with_server_assignor(self.rules.remote_assignor.as_deref().map(text))
             .with_topic_partitions(Some(owned.into_iter().map(topic).collect()));

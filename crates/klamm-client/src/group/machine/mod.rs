@@ -25,7 +25,7 @@ use uuid::Uuid;
 use self::classic::Classic;
 use self::commits::Commits;
 use self::tenures::Tenures;
-use super::call::{Answer, Call, back_off, text};
+use super::call::{Answer, Call, back_off, is_loud, text};
 use super::payload::NO_GENERATION;
 use super::{Commit, Rules, Tenure};
 use crate::config::GroupProtocol;
@@ -37,9 +37,6 @@ const FIRST_GAP: Duration = Duration::from_millis(50);
 
 /// A leave is a courtesy that saves the others a session time-out. It must not hold up a shutdown for long.
 const LEAVE_LIMIT: Duration = Duration::from_secs(5);
-
-/// From this failure in a row on, about a second in, failures are worth a warning.
-const LOUD_FAILURES: u32 = 8;
 
 /// A connection to the coordinator, with one call in flight at most.
 ///
@@ -198,7 +195,7 @@ impl Machine {
         };
         slot.failures += 1;
         slot.not_before = Some(now + back_off(slot.failures).mul_f64(0.8 + 0.4 * self.random.f64()));
-        if slot.failures >= LOUD_FAILURES && slot.failures.is_power_of_two() {
+        if is_loud(slot.failures) {
             tracing::warn!(group = %self.rules.group, "{error}; trying again");
         } else {
             tracing::debug!(group = %self.rules.group, "{error}");
