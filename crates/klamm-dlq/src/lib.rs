@@ -21,11 +21,15 @@
 //! # Ok(()) }
 //! ```
 //!
+//! [`Config`] is the same type as `klamm::Config`. Its errors convert to [`Error`] with `?`.
+//!
 //! Items that these pages do not show serve klamm's other crates, and may change in any release.
 
 mod client;
 mod error;
 mod format;
+#[doc(hidden)]
+pub mod gauges;
 mod ledger;
 mod letter;
 mod read;
@@ -46,5 +50,5 @@ pub use {
     format::{Cause, Envelope, Reason, Scribe, Unreadable, original_headers},
     read::{Mark, Watch},
     runtime::{Backlog, Finished, finished},
-    topics::{Finding, Mode, Overrides, Survey, Topics, create_command, prepare, survey},
+    topics::{Finding, Mode, Overrides, Survey, Topics, check_name, create_command, prepare, survey},
 };

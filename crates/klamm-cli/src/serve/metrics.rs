@@ -6,6 +6,7 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
+use klamm_dlq::gauges;
 use metrics::{Label, describe_gauge, gauge};
 use metrics_exporter_prometheus::PrometheusBuilder;
 
@@ -23,13 +24,14 @@ pub async fn scrape(State(console): State<Arc<Console>>) -> impl IntoResponse {
 }
 
 fn record(dlq: &str, status: &Status) {
-    let level = |name: &'static str, help: &'static str, labels: &[(&'static str, &str)], value: f64| {
+    let level = |(name, help): (&'static str, &'static str), labels: &[(&'static str, &str)], value: f64| {
         describe_gauge!(name, help);
         let labels: Vec<_> = labels.iter().map(|(name, value)| Label::new(*name, value.to_string())).collect();
         gauge!(name, labels).set(value);
     };
     let is_up = u8::from(status.index.is_some() && status.fault.is_none()).into();
-    level("klamm_console_dlq_up", "Whether the console's last reading of the queue succeeded.", &[("dlq", dlq)], is_up);
+    let up = ("klamm_console_dlq_up", "Whether the console's last reading of the queue succeeded.");
+    level(up, &[("dlq", dlq)], is_up);
     let Some(index) = &status.index else { return };
 
     let mut series = BTreeMap::<_, Backlog>::new();
@@ -45,8 +47,8 @@ fn record(dlq: &str, status: &Status) {
         let labels = [("dlq", dlq), ("group", group), ("topic", topic)];
         let age = oldest.map_or(0, |oldest| (now_ms() - oldest).max(0)) as f64 / 1000.0;
         let retention = status.retention.map_or(f64::INFINITY, |time| time.as_secs_f64());
-        level("klamm_dead_letters_pending", "Dead letters that nobody has acted on.", &labels, count as f64);
-        level("klamm_dead_letters_oldest_age_seconds", "The age of the oldest pending dead letter.", &labels, age);
-        level("klamm_dead_letters_retention_seconds", "How long the queue keeps a dead letter.", &labels, retention);
+        level(gauges::PENDING, &labels, count as f64);
+        level(gauges::OLDEST_AGE, &labels, age);
+        level(gauges::RETENTION, &labels, retention);
     }
 }

@@ -10,8 +10,8 @@ use klamm_client::admin::{self, NewTopic};
 use klamm_client::cluster::Cluster;
 use klamm_client::error::{Error, ErrorKind, Result};
 
-pub(crate) use self::names::{MAX_NAME_BYTES, check_name, ledger_name};
-pub use self::names::{Mode, Overrides, Topics};
+pub(crate) use self::names::{MAX_NAME_BYTES, ledger_name};
+pub use self::names::{Mode, Overrides, Topics, check_name};
 pub use self::rules::{Finding, create_command};
 pub(crate) use self::rules::{Role, Shape};
 

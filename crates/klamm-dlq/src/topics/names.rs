@@ -118,7 +118,8 @@ pub(crate) fn ledger_name(dlq: &str) -> String {
     format!("{dlq}.ledger")
 }
 
-pub(crate) fn check_name(name: &str) -> Result<(), String> {
+/// Says why Kafka would refuse a topic of this name, if it would.
+pub fn check_name(name: &str) -> Result<(), String> {
     let why = match name.chars().find(|c| !c.is_ascii_alphanumeric() && !"._-".contains(*c)) {
         Some(odd) => format!("it contains {odd:?}, and only letters, digits, '.', '_' and '-' are allowed"),
         None if name.len() > MAX_NAME_BYTES => format!("it has {} characters, over {MAX_NAME_BYTES}", name.len()),

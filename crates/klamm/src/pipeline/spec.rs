@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use klamm_dlq::{Mode, Topics};
+use klamm_dlq::{Mode, Topics, check_name};
 use klamm_schema::Unavailable;
 
 use crate::exec::{Executor, RawFilter, Wiring};
@@ -145,8 +145,7 @@ impl Spec {
 
     /// Why the pipeline must not write its output to `topic`, if it must not.
     pub fn refuse_output(&self, sides: &SideTopics, topic: &str) -> Option<String> {
-        let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-        if !(1..=249).contains(&topic.len()) || !topic.chars().all(is_legal) || matches!(topic, "." | "..") {
+        if check_name(topic).is_err() {
             Some(format!(
                 "{topic:?} cannot be an output topic: Kafka takes up to 249 letters, digits, '.', '_' and '-'"
             ))
