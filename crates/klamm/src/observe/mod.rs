@@ -3,6 +3,7 @@
 mod latency;
 pub(crate) mod pending;
 mod publish;
+mod series;
 #[cfg(feature = "serve-metrics")]
 mod server;
 pub(crate) mod span;

@@ -3,14 +3,15 @@
 //! Labels come from closed sets, and none is a partition: a recorder cannot forget a series, so one for each partition
 //! would outlive its tenure.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use klamm_dlq::Reason;
-use metrics::{Label, counter, describe_counter, describe_gauge, describe_histogram, gauge};
+use klamm_dlq::{Reason, gauges};
+use metrics::describe_histogram;
 
+use super::series::Series;
 use crate::runtime::Board;
-use crate::{Counts, HoldReason, PartitionStatus, Status};
+use crate::{Counts, DeadLetterQueue, HoldReason, PartitionStatus, Status};
 
 /// `serve_metrics` also publishes at each scrape.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -23,109 +24,166 @@ pub(crate) async fn keep_publishing(board: &Board) {
     }
 }
 
-/// Remembers what it has published, since counters take differences.
 #[derive(Default)]
-pub(crate) struct Publisher {
-    totals: BTreeMap<(&'static str, Vec<Label>), u64>,
+pub(crate) struct Publisher(Option<Published>);
+
+/// What one recorder has been given.
+struct Published {
+    /// Its address, which is all the identity that the facade offers.
+    recorder: usize,
+    pipeline: Series,
     /// Every topic that it has had a lane on. Their gauges fall to zero when the lanes go.
-    topics: BTreeSet<String>,
+    topics: BTreeMap<String, Series>,
+    /// By source topic.
+    queues: BTreeMap<String, Series>,
 }
 
 impl Publisher {
+    /// A recorder that was installed since the last call gets every series anew, with the totals since the start.
     pub fn publish(&mut self, status: &Status) {
-        let labels = |more: &[(&'static str, &str)]| -> Vec<Label> {
-            let all = [("group", status.group.as_str())].into_iter().chain(more.iter().copied());
-            all.map(|(name, value)| Label::new(name, value.to_owned())).collect()
-        };
-        let mut total = |name, help: &'static str, more: &[(&'static str, &str)], total: u64| {
-            let before = self.totals.insert((name, labels(more)), total).unwrap_or(0);
-            describe_counter!(name, help);
-            counter!(name, labels(more)).increment(total.saturating_sub(before));
-        };
-        let level = |name, help: &'static str, more: &[(&'static str, &str)], level: f64| {
-            describe_gauge!(name, help);
-            gauge!(name, labels(more)).set(level);
-        };
+        metrics::with_recorder(|recorder| {
+            let address = std::ptr::from_ref(recorder).cast::<()>().addr();
+            self.0.take_if(|published| published.recorder != address);
+            // Pinned, so that one installed during this call is not given some totals now and all of them later.
+            metrics::with_local_recorder(recorder, || {
+                self.0.get_or_insert_with(|| Published::new(address, &status.group)).write(status);
+            });
+        });
+    }
+}
 
-        for (topic, counts) in &status.topics {
-            let (&Counts { handled, dropped, parked, expired, .. }, topic) = (counts, ("topic", topic.as_str()));
-            let outcomes = [
-                ("handled", handled),
-                ("dropped", dropped),
-                ("parked", parked),
-                ("dead-letter", counts.dead_lettered()),
-            ];
-            for (outcome, count) in outcomes {
-                total("klamm_records_total", "Records, by what became of them.", &[topic, ("outcome", outcome)], count);
-            }
-            for reason in Reason::ALL.iter().map(|reason| reason.as_str()) {
-                let count = counts.dead_letters.get(reason).copied().unwrap_or(0);
-                total("klamm_dead_letters_total", "Dead letters, by reason.", &[topic, ("reason", reason)], count);
-            }
-            for reason in HoldReason::ALL {
-                let (help, count) = ("Times a partition was paused or held.", counts.holds.get(&reason).copied());
-                total("klamm_holds_total", help, &[topic, ("reason", reason.label())], count.unwrap_or(0));
-            }
-            total(
-                "klamm_expired_records_total",
-                "Offsets that retention took before they were read.",
-                &[topic],
-                expired,
-            );
-        }
-        total("klamm_rebalances_total", "Rebalances, the first join included.", &[], status.rebalances);
-        total("klamm_commit_failures_total", "Commits that failed.", &[], status.commit_failures);
-        for (outcome, count) in &status.registry_lookups {
-            total("klamm_registry_lookups_total", "Requests to the schema registry.", &[("outcome", outcome)], *count);
-        }
-
-        let mut lanes = BTreeMap::<&str, Vec<&PartitionStatus>>::new();
-        status.partitions.iter().for_each(|lane| lanes.entry(&lane.topic).or_default().push(lane));
-        self.topics.extend(status.topics.keys().map(String::as_str).chain(lanes.keys().copied()).map(str::to_owned));
-        for topic in &self.topics {
-            let (lanes, topic) = (lanes.get(topic.as_str()).map_or(&[][..], Vec::as_slice), ("topic", topic.as_str()));
-            level("klamm_assigned_partitions", "Partitions that this process reads.", &[topic], lanes.len() as f64);
-            let lag: u64 = lanes.iter().filter_map(|lane| lane.lag).sum();
-            level(
-                "klamm_lag_records",
-                "Offsets not yet settled, over this process's partitions.",
-                &[topic],
-                lag as f64,
-            );
-            let margins = lanes.iter().filter(|lane| lane.lag > Some(0)).filter_map(|lane| lane.retention_margin);
-            let help = "The least distance to the start of the log among partitions with lag.";
-            level(
-                "klamm_retention_margin_records",
-                help,
-                &[topic],
-                margins.min().map_or(f64::INFINITY, |it| it as f64),
-            );
-            for reason in HoldReason::ALL {
-                let longest =
-                    |lane: &&PartitionStatus| lane.holds.iter().find(|it| it.reason == reason).map(|it| it.duration);
-                let (held, more): (Vec<Duration>, _) =
-                    (lanes.iter().filter_map(longest).collect(), [topic, ("reason", reason.label())]);
-                level("klamm_held_partitions", "Partitions that are paused or held.", &more, held.len() as f64);
-                let longest = held.into_iter().max().unwrap_or_default().as_secs_f64();
-                level("klamm_longest_hold_seconds", "How long the oldest pause or hold has lasted.", &more, longest);
-            }
-        }
-        for queue in &status.dead_letter_queues {
-            let more = [("topic", queue.source.as_str()), ("dlq", queue.topic.as_str())];
-            let known = |value: f64| if queue.pending.is_some() { value } else { f64::NAN };
-            let pending = known(queue.pending.unwrap_or(0) as f64);
-            level("klamm_dead_letters_pending", "Dead letters that nobody has acted on.", &more, pending);
-            let age = known(queue.oldest_age.unwrap_or_default().as_secs_f64());
-            level("klamm_dead_letters_oldest_age_seconds", "The age of the oldest pending dead letter.", &more, age);
-            let retention = queue.retention.map_or(f64::INFINITY, |time| time.as_secs_f64());
-            level("klamm_dead_letters_retention_seconds", "How long the queue keeps a dead letter.", &more, retention);
-        }
-        let concurrency = status.concurrency_limit.map_or(f64::INFINITY, f64::from);
-        level("klamm_throttle_concurrency_limit", "The throttle's limit on calls at once.", &[], concurrency);
-        let rate = status.rate_limit.unwrap_or(f64::INFINITY);
-        level("klamm_throttle_rate_limit", "The throttle's limit on calls a second.", &[], rate);
-        level("klamm_buffered_bytes", "Bytes in use of klamm.buffer.bytes.", &[], status.buffered_bytes as f64);
-        level("klamm_live", "0 once the pipeline is stuck or has failed.", &[], u8::from(status.live).into());
+impl Published {
+    fn new(recorder: usize, group: &str) -> Self {
         describe_histogram!(super::latency::NAME, "How long calls take. Those under 0.1 ms are sampled.");
+        Self { recorder, pipeline: Series::new(&[("group", group)]), topics: BTreeMap::new(), queues: BTreeMap::new() }
+    }
+
+    fn write(&mut self, status: &Status) {
+        let group = ("group", status.group.as_str());
+        write_pipeline(&mut self.pipeline, status);
+
+        // The board lists lanes in the order of their topics.
+        let by_topic = status.partitions.chunk_by(|one, next| one.topic == next.topic);
+        let lanes: BTreeMap<&str, _> = by_topic.map(|lanes| (lanes[0].topic.as_str(), lanes)).collect();
+        for topic in status.topics.keys().map(String::as_str).chain(lanes.keys().copied()) {
+            if !self.topics.contains_key(topic) {
+                self.topics.insert(topic.to_owned(), Series::new(&[group, ("topic", topic)]));
+            }
+        }
+        for (topic, series) in &mut self.topics {
+            if let Some(counts) = status.topics.get(topic) {
+                write_counts(series, counts);
+            }
+            write_lanes(series, lanes.get(topic.as_str()).copied().unwrap_or_default());
+        }
+
+        for queue in &status.dead_letter_queues {
+            let labels = [group, ("topic", queue.source.as_str()), ("dlq", queue.topic.as_str())];
+            write_queue(self.queues.entry(queue.source.clone()).or_insert_with(|| Series::new(&labels)), queue);
+        }
+    }
+}
+
+fn write_pipeline(series: &mut Series, status: &Status) {
+    series.total(("klamm_rebalances_total", "Rebalances, the first join included."), None, status.rebalances);
+    series.total(("klamm_commit_failures_total", "Commits that failed."), None, status.commit_failures);
+    for (&outcome, &count) in &status.registry_lookups {
+        let metric = ("klamm_registry_lookups_total", "Requests to the schema registry.");
+        series.total(metric, Some(("outcome", outcome)), count);
+    }
+    let concurrency = status.concurrency_limit.map_or(f64::INFINITY, f64::from);
+    series.level(("klamm_throttle_concurrency_limit", "The throttle's limit on calls at once."), None, concurrency);
+    let rate = status.rate_limit.unwrap_or(f64::INFINITY);
+    series.level(("klamm_throttle_rate_limit", "The throttle's limit on calls a second."), None, rate);
+    series.level(("klamm_buffered_bytes", "Bytes in use of klamm.buffer.bytes."), None, status.buffered_bytes as f64);
+    series.level(("klamm_live", "0 once the pipeline is stuck or has failed."), None, u8::from(status.live).into());
+}
+
+fn write_counts(series: &mut Series, counts: &Counts) {
+    let &Counts { handled, dropped, parked, expired, .. } = counts;
+    let outcomes =
+        [("handled", handled), ("dropped", dropped), ("parked", parked), ("dead-letter", counts.dead_lettered())];
+    for (outcome, count) in outcomes {
+        series.total(("klamm_records_total", "Records, by what became of them."), Some(("outcome", outcome)), count);
+    }
+    for reason in Reason::ALL.iter().map(|reason| reason.as_str()) {
+        let count = counts.dead_letters.get(reason).copied().unwrap_or(0);
+        series.total(("klamm_dead_letters_total", "Dead letters, by reason."), Some(("reason", reason)), count);
+    }
+    for reason in HoldReason::ALL {
+        let (label, count) = (Some(("reason", reason.label())), counts.holds.get(&reason).copied().unwrap_or(0));
+        series.total(("klamm_holds_total", "Times a partition was paused or held."), label, count);
+    }
+    series.total(("klamm_expired_records_total", "Offsets that retention took before they were read."), None, expired);
+}
+
+fn write_lanes(series: &mut Series, lanes: &[PartitionStatus]) {
+    series.level(("klamm_assigned_partitions", "Partitions that this process reads."), None, lanes.len() as f64);
+    let lag: u64 = lanes.iter().filter_map(|lane| lane.lag).sum();
+    series.level(("klamm_lag_records", "Offsets not yet settled, over this process's partitions."), None, lag as f64);
+    let margin = lanes.iter().filter(|lane| lane.lag > Some(0)).filter_map(|lane| lane.retention_margin).min();
+    let help = "The least distance to the start of the log among partitions with lag.";
+    series.level(("klamm_retention_margin_records", help), None, margin.map_or(f64::INFINITY, |it| it as f64));
+
+    let held: Vec<_> = lanes.iter().filter(|lane| !lane.holds.is_empty()).collect();
+    for reason in HoldReason::ALL {
+        let oldest = held.iter().filter_map(|lane| lane.holds.iter().find(|hold| hold.reason == reason));
+        let (count, longest) =
+            oldest.fold((0u32, 0f64), |(count, longest), hold| (count + 1, longest.max(hold.duration.as_secs_f64())));
+        let label = Some(("reason", reason.label()));
+        series.level(("klamm_held_partitions", "Partitions that are paused or held."), label, count.into());
+        series.level(("klamm_longest_hold_seconds", "How long the oldest pause or hold has lasted."), label, longest);
+    }
+}
+
+fn write_queue(series: &mut Series, queue: &DeadLetterQueue) {
+    let age = queue.oldest_age.unwrap_or_default().as_secs_f64();
+    series.level(gauges::PENDING, None, queue.pending.map_or(f64::NAN, |count| count as f64));
+    series.level(gauges::OLDEST_AGE, None, queue.pending.map_or(f64::NAN, |_| age));
+    series.level(gauges::RETENTION, None, queue.retention.map_or(f64::INFINITY, |time| time.as_secs_f64()));
+}
+
+#[cfg(all(test, feature = "serve-metrics"))]
+mod tests {
+    use metrics_exporter_prometheus::PrometheusBuilder;
+
+    use super::*;
+
+    fn handled(handled: u64) -> Status {
+        let counts = Counts { handled, ..Counts::default() };
+        Status {
+            group: "g".to_owned(),
+            live: true,
+            ready: true,
+            topics: [("t".to_owned(), counts.clone())].into(),
+            counts,
+            partitions: Vec::new(),
+            dead_letter_queues: Vec::new(),
+            rebalances: 1,
+            commit_failures: 0,
+            registry_lookups: BTreeMap::new(),
+            buffered_bytes: 0,
+            concurrency_limit: None,
+            rate_limit: None,
+        }
+    }
+
+    #[test]
+    fn a_recorder_that_comes_late_gets_every_total_once() {
+        let (mut publisher, recorder) = (Publisher::default(), PrometheusBuilder::new().build_recorder());
+        publisher.publish(&handled(3));
+        for total in [5, 5, 8] {
+            metrics::with_local_recorder(&recorder, || publisher.publish(&handled(total)));
+        }
+        let text = recorder.handle().render();
+        let lines = [
+            "# HELP klamm_records_total Records, by what became of them.",
+            r#"klamm_records_total{group="g",topic="t",outcome="handled"} 8"#,
+            r#"klamm_rebalances_total{group="g"} 1"#,
+            r#"klamm_live{group="g"} 1"#,
+        ];
+        for wanted in lines {
+            assert!(text.lines().any(|line| line == wanted), "no {wanted} in {text}");
+        }
     }
 }
