@@ -48,7 +48,7 @@ impl Handle {
         self.0.set_paused(Some(TopicPartition::new(topic, partition)), false);
     }
 
-    /// Dead-letters the record that a partition is held on, as `operator`. [`Hold::offset`](crate::Hold) names it.
+    /// Dead-letters the record that a partition is held on, as `operator`. [`Hold::offset`](crate::Hold::offset) names it.
     ///
     /// With [`DeadLetters::hold`](crate::DeadLetters::hold) the record is passed over, and stays only in its topic.
     /// Returns false, and does nothing, if no partition of this process is held on that record.
@@ -61,8 +61,6 @@ impl Handle {
     /// Stops taking records, lets the calls in flight finish, commits and leaves the group, all within the
     /// [`shutdown_timeout`](crate::Pipeline::shutdown_timeout). Gives what [`join`](Self::join) does.
     pub async fn shutdown(&self) -> Result<(), Error> {
-        // The supervisor is on another thread, and a lane could take many more records before that has its turn.
-        self.0.lanes().iter().for_each(|lane| lane.holds.close());
         self.0.give(Order::Shutdown);
         self.join().await
     }

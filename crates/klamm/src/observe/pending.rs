@@ -15,7 +15,7 @@ use crate::runtime::Board;
 
 /// Other members and operators change the count unseen, so it is measured this often.
 const INTERVAL: Duration = Duration::from_secs(15);
-/// It is measured sooner after this process has written dead letters.
+/// It is measured sooner after this process has written dead letters to this queue.
 const TICK: Duration = Duration::from_secs(1);
 /// But not in a flood, when reading the letters back would compete with writing them.
 const FLOOD: u64 = 1000;
@@ -48,7 +48,7 @@ pub(crate) async fn keep_measuring(board: Arc<Board>, cluster: Cluster, topics: 
     let Some(dlq) = topics.dlq() else { return std::future::pending().await };
     let (mut backlog, mut has_warned) = (Backlog::new(&cluster, &topics), false);
     loop {
-        let (written, start) = (board.dead_lettered(), Instant::now());
+        let (written, start) = (board.dead_lettered(&topics), Instant::now());
         let (pending, work) = timed(backlog.measure()).await;
         if let Err(error) = &pending
             && !std::mem::replace(&mut has_warned, true)
@@ -64,10 +64,13 @@ pub(crate) async fn keep_measuring(board: Arc<Board>, cluster: Cluster, topics: 
 
         // The wait also lets the last letters reach the log.
         sleep((work * REST_PER_WORK).clamp(TICK, INTERVAL * 2)).await;
+        let count_new = || board.dead_lettered(&topics).saturating_sub(written);
+        let mut new = count_new();
         while start.elapsed() < INTERVAL {
-            let is_news = (1..FLOOD).contains(&board.dead_lettered().saturating_sub(written));
+            let is_news = new > 0;
             sleep(TICK).await;
-            if is_news && board.dead_lettered().saturating_sub(written) < FLOOD {
+            new = count_new();
+            if is_news && new < FLOOD {
                 break;
             }
         }

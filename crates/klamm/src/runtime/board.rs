@@ -7,13 +7,14 @@ use klamm_client::budget::Budget;
 use klamm_client::env::Env;
 use klamm_client::partition::TopicPartition;
 use klamm_client::watch;
+use klamm_dlq::Topics;
 use klamm_schema::Registry;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::lane::Lane;
 use crate::observe::Publisher;
 use crate::observe::pending::Measured;
-use crate::pipeline::Source;
+use crate::pipeline::{Source, side_names};
 use crate::throttle::Throttle;
 use crate::{Counts, Error, Status};
 
@@ -81,7 +82,11 @@ impl Board {
         self.state.lock()
     }
 
+    /// Tells the pipeline to stop. The caller must not hold the state.
     pub fn give(&self, order: Order) {
+        // The supervisor is on another thread, and a lane could take many more records before that has its turn.
+        // No lock is held from one step to the next, since `status` reads the order and the holds under the state's.
+        self.lanes().iter().for_each(|lane| lane.holds.close());
         self.order.send_modify(|given| *given = order.max(*given));
     }
 
@@ -120,9 +125,13 @@ impl Board {
         }
     }
 
-    /// The dead letters that this process has written.
-    pub fn dead_lettered(&self) -> u64 {
-        self.state().counts().values().map(Counts::dead_lettered).sum()
+    /// The dead letters that this process has written for one source topic. It visits only that source's lanes.
+    pub fn dead_lettered(&self, topics: &Topics) -> u64 {
+        let state = self.state();
+        let whole = |topic: &str| TopicPartition::new(topic, 0)..=TopicPartition::new(topic, i32::MAX);
+        let lanes = side_names(topics).chain([topics.source()]).flat_map(|topic| state.lanes.range(whole(topic)));
+        let open: u64 = lanes.flat_map(|(_, lane)| lane.progress.dead_letters().into_values()).sum();
+        open + state.retired.get(topics.source()).map_or(0, Counts::dead_lettered)
     }
 
     /// Writes the status to the `metrics` facade.
@@ -183,5 +192,44 @@ impl State {
 
     fn is_paused(&self, partition: &TopicPartition) -> bool {
         self.paused.get(partition).copied().unwrap_or(self.all_paused)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{lane, offline_runtime};
+    use crate::{Pipeline, bytes};
+
+    /// A board with an open lane on each of two source topics.
+    fn board() -> (Board, [Arc<Lane>; 2]) {
+        let pipeline = Pipeline::group("g").consume(["a", "b"], bytes()).for_each(async |_| Ok(()));
+        let it = offline_runtime(pipeline, BTreeMap::new(), 0, Arc::default()).unwrap();
+        let board = Board::new(&it.spec.source, it.env.clone(), it.budget.clone(), it.throttle.clone(), None);
+        let lanes = ["a", "b"].map(|topic| lane(&it, &TopicPartition::new(topic, 0), 0));
+        lanes.iter().for_each(|lane| board.open(lane));
+        (board, lanes)
+    }
+
+    #[tokio::test]
+    async fn an_order_to_stop_closes_the_lanes_before_the_supervisor_has_its_turn() {
+        for order in [Order::Shutdown, Order::Abort] {
+            let (board, lanes) = board();
+            let are_stopped = || lanes.each_ref().map(|lane| lane.holds.any(u8::MAX));
+            assert_eq!(are_stopped(), [false; 2]);
+            board.give(order);
+            assert_eq!(are_stopped(), [true; 2]);
+        }
+    }
+
+    #[tokio::test]
+    async fn dead_letters_count_for_their_own_source_and_outlast_their_lane() {
+        let (board, lanes) = board();
+        let counts = || lanes.each_ref().map(|lane| board.dead_lettered(&lane.source.topics));
+        lanes[0].progress.count_dead_letter("rejected", 0);
+        lanes[0].progress.count_dead_letter("panic", 0);
+        assert_eq!(counts(), [2, 0]);
+        board.retire(&lanes[0]);
+        assert_eq!(counts(), [2, 0]);
     }
 }

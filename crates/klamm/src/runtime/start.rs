@@ -91,7 +91,6 @@ pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
         board.give(Order::Abort);
         for lane in board.lanes() {
             lane.void();
-            lane.holds.close();
             board.retire(&lane);
         }
         board.end(result);

@@ -133,20 +133,8 @@ impl Driver {
 
     /// Runs until every record has settled, or its patience ends. It refuses the same options as a real start does.
     pub async fn run(self) -> Result<Report, Error> {
-        let no_network = Arc::new(|_: &str, _| Box::pin(async { Err(io::ErrorKind::Unsupported.into()) }) as _);
-        let env = Env::simulated(self.seed, no_network, registry::serve(self.schemas));
-        let config = Config::new("driver:1").schema_registry("http://driver").with_env(env.clone());
-        let (spec, settings, journal) = (self.pipeline.0, config.settings(), Arc::new(Journal::default()));
-        let runtime = Arc::new(Runtime {
-            sides: spec.check(true)?,
-            env: env.clone(),
-            budget: Budget::new(settings.buffer_bytes),
-            throttle: Arc::new(Throttle::new(&env, spec.rate_limit)),
-            registry: crate::runtime::registry(&config)?,
-            commit_interval: settings.commit_interval,
-            backend: Backend::Journal(journal.clone()),
-            spec,
-        });
+        let journal = Arc::new(Journal::default());
+        let runtime = offline_runtime(self.pipeline, self.schemas, self.seed, journal.clone())?;
 
         let (mut logs, topics) = (BTreeMap::<TopicPartition, Vec<RawBatch>>::new(), &runtime.spec.source.topics);
         let mut places = Vec::new();
@@ -186,6 +174,29 @@ impl Driver {
     }
 }
 
+/// A runtime that writes to `journal`, and whose registry knows only `schemas`.
+pub(crate) fn offline_runtime(
+    Pipeline(spec): Pipeline,
+    schemas: BTreeMap<u32, serde_json::Value>,
+    seed: u64,
+    journal: Arc<Journal>,
+) -> Result<Arc<Runtime>, Error> {
+    let no_network = Arc::new(|_: &str, _| Box::pin(async { Err(io::ErrorKind::Unsupported.into()) }) as _);
+    let env = Env::simulated(seed, no_network, registry::serve(schemas));
+    let config = Config::new("driver:1").schema_registry("http://driver").with_env(env.clone());
+    let settings = config.settings();
+    Ok(Arc::new(Runtime {
+        sides: spec.check(true)?,
+        budget: Budget::new(settings.buffer_bytes),
+        throttle: Arc::new(Throttle::new(&env, spec.rate_limit)),
+        registry: crate::runtime::registry(&config)?,
+        commit_interval: settings.commit_interval,
+        backend: Backend::Journal(journal),
+        env,
+        spec,
+    }))
+}
+
 fn batch_of(record: &Record<Option<Vec<u8>>>, base_offset: i64) -> RawBatch {
     let (mut builder, raw) = (BatchBuilder::new(), record.meta.raw());
     builder.push(raw.timestamp, raw.key, record.as_deref(), raw.headers);
@@ -194,7 +205,7 @@ fn batch_of(record: &Record<Option<Vec<u8>>>, base_offset: i64) -> RawBatch {
     batch.with_header(header)
 }
 
-fn lane(runtime: &Arc<Runtime>, partition: &TopicPartition, end: i64) -> Arc<Lane> {
+pub(crate) fn lane(runtime: &Arc<Runtime>, partition: &TopicPartition, end: i64) -> Arc<Lane> {
     let (name, topics) = (partition.topic.clone(), runtime.sides[&partition.topic].clone());
     let source = Arc::new(SourceTopic { name, topics, destinations: Vec::new(), first_added: 0 });
     let charter =
