@@ -23,8 +23,14 @@ pub(crate) struct Receipt {
 }
 
 impl Receipt {
-    pub fn new(stored: Committed) -> Self {
+    /// For the commit that a lane found when it opened.
+    pub fn found(stored: Committed) -> Self {
         Self { stored, at: Instant::now(), is_own: false }
+    }
+
+    /// For a commit that the lane has just made.
+    fn own(stored: Committed) -> Self {
+        Self { stored, at: Instant::now(), is_own: true }
     }
 
     pub fn offset(&self) -> i64 {
@@ -64,10 +70,7 @@ impl Committer {
         let mut failure = None;
         for ((lane, Commit { position, metadata, .. }), result) in lanes.into_iter().zip(commits).zip(results) {
             match result {
-                Ok(()) => {
-                    let receipt = Receipt::new(Committed { position, metadata });
-                    *lane.receipt.lock() = Some(Receipt { is_own: true, ..receipt });
-                }
+                Ok(()) => *lane.receipt.lock() = Some(Receipt::own(Committed { position, metadata })),
                 Err(error) => failure = Some(error),
             }
         }

@@ -313,7 +313,7 @@ impl<'a> Supervisor<'a> {
         let quarantines = self.runtime.spec.quarantine_crashes;
         let quarantine = if quarantines { Quarantine::new(metadata, start.offset, end) } else { Quarantine::default() };
         let lane = Arc::new(Lane::new(self.runtime.clone(), charter, start, end, quarantine));
-        *lane.receipt.lock() = committed.map(Receipt::new);
+        *lane.receipt.lock() = committed.map(Receipt::found);
         self.board.open(&lane);
         let feed = self.kafka.fetcher.open(partition.clone(), lane.topic_id, start);
         lane.holds.attach(feed.control());
