@@ -1,5 +1,6 @@
 //! The way in: a connection, and a DLQ as it was at one moment.
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,7 +39,7 @@ pub struct Client {
 }
 
 /// Which dead letters are meant.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Target {
     /// The DLQ's name.
@@ -57,7 +58,7 @@ impl Target {
 
     /// Every letter in this topic, whichever framework wrote it.
     pub fn named(dlq: impl Into<String>) -> Self {
-        Self { dlq: dlq.into(), ..Self::default() }
+        Self { dlq: dlq.into(), topic: None, group: None }
     }
 }
 
@@ -169,6 +170,7 @@ impl Dlq {
     }
 
     /// How many offsets it holds, which is at least how many letters.
+    #[doc(hidden)]
     pub fn offsets(&self) -> u64 {
         self.extent.len()
     }
@@ -177,5 +179,20 @@ impl Dlq {
     pub async fn retention(&self) -> Result<Option<Duration>> {
         let ms = Shape::read(&self.client.cluster, self.name()).await?.number("retention.ms");
         Ok(ms.and_then(|ms| ms.try_into().ok()).map(Duration::from_millis))
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("bootstrap", &self.cluster.settings().bootstrap).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Dlq {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Dlq")
+            .field("target", &self.target)
+            .field("offsets", &self.extent.ranges)
+            .finish_non_exhaustive()
     }
 }

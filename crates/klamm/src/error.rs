@@ -42,6 +42,7 @@ impl Error {
     }
 }
 
+/// The error that [`Config`](crate::Config)'s methods give. Print it, or convert it with `?`.
 impl From<klamm_client::error::Error> for Error {
     fn from(error: klamm_client::error::Error) -> Self {
         let is_config = error.kind() == klamm_client::error::ErrorKind::Config;

@@ -5,6 +5,9 @@
 //!
 //! Start at [`Pipeline::group`]. [`Failure`] tells what happens to a record that fails, and [`testing`] runs a pipeline with
 //! no broker.
+//!
+//! Items that these pages do not show serve klamm's other crates, and may change in any release. So may the crates
+//! `klamm-client` and `klamm-schema`, except for what this one exports from them.
 
 mod error;
 mod exec;

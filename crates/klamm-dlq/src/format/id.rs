@@ -25,7 +25,7 @@ pub struct Origin {
     pub append_time: bool,
 }
 
-/// A dead letter's own place. It prints as `topic-id:partition:offset`.
+/// A dead letter's own place. It prints as `topic-id:partition:offset`; the stored format fixes these three parts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LetterId {
     /// The DLQ's id, which tells it from an earlier topic of the same name.

@@ -13,6 +13,7 @@ macro_rules! words {
 
         impl $type {
             /// Every one that this release knows, in order.
+            #[doc(hidden)]
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
             /// The word that stands for it in headers, metrics and output.
@@ -23,6 +24,7 @@ macro_rules! words {
             }
 
             /// The one that `word` stands for.
+            #[doc(hidden)]
             pub fn from_word(word: impl AsRef<[u8]>) -> Option<Self> {
                 Self::ALL.iter().copied().find(|known| known.as_str().as_bytes() == word.as_ref())
             }

@@ -3,6 +3,7 @@
 mod foreign;
 
 use std::borrow::Cow;
+use std::fmt;
 
 use klamm_client::batch::{HeaderBuf, RecordRef};
 
@@ -142,6 +143,11 @@ impl Letter {
         original
     }
 
+    /// The record as it was before it failed. `headers` is [`Letter::original_headers`].
+    pub(crate) fn original<'a>(&'a self, headers: &'a HeaderBuf) -> RecordRef<'a> {
+        RecordRef { headers: headers.as_headers(), ..self.record() }
+    }
+
     /// A copy that keeps no other letter in memory.
     pub fn detached(&self) -> Self {
         Self { stored: self.stored.detached(), ..*self }
@@ -175,5 +181,12 @@ impl<'a> Facts<'a> {
     /// The message, or the error's type where the message was redacted.
     pub fn message(&self) -> &str {
         if self.error.is_empty() { self.error_type.unwrap_or_default() } else { &self.error }
+    }
+}
+
+/// It shows no payload.
+impl fmt::Debug for Letter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Letter").field("id", &self.id).field("state", &self.state).finish_non_exhaustive()
     }
 }

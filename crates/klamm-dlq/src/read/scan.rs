@@ -1,5 +1,7 @@
 //! The letters of a DLQ that pass a filter, each with its state.
 
+use std::fmt;
+
 use klamm_client::admin::{self, At};
 
 use super::{Filter, Order, Reader};
@@ -185,11 +187,13 @@ impl Scan {
     }
 
     /// Whether it has given as many letters as the filter's limit.
+    #[doc(hidden)]
     pub fn is_full(&self) -> bool {
         self.filter.limit.is_some_and(|limit| self.given >= limit)
     }
 
     /// How many of [`Dlq::offsets`] it has passed.
+    #[doc(hidden)]
     pub fn position(&self) -> u64 {
         self.reader.as_ref().map_or(0, |reader| self.dlq.offsets().saturating_sub(reader.remaining()))
     }
@@ -197,5 +201,11 @@ impl Scan {
     /// What it has left out so far.
     pub fn passed(&self) -> Passed {
         Passed { expired: self.ledger.expired() + self.reader.as_ref().map_or(0, |reader| reader.lost), ..self.passed }
+    }
+}
+
+impl fmt::Debug for Scan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scan").field("dlq", &self.dlq).field("filter", &self.filter).finish_non_exhaustive()
     }
 }

@@ -1,5 +1,7 @@
 //! What has become of the copies that a run queued.
 
+use std::fmt;
+
 use crate::error::Result;
 use crate::ledger::{Key, State};
 use crate::read::Scan;
@@ -37,5 +39,14 @@ impl Outcomes {
         let count = |state| self.keys.iter().filter(|key| ledger.book.state(**key) == state).count() as u64;
         let (recovered, failed_again) = (count(State::Recovered), count(State::FailedAgain));
         Ok(Outcome { recovered, failed_again, queued: self.keys.len() as u64 - recovered - failed_again })
+    }
+}
+
+impl fmt::Debug for Outcomes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Outcomes")
+            .field("dlq", &self.scan.dlq)
+            .field("copies", &self.keys.len())
+            .finish_non_exhaustive()
     }
 }

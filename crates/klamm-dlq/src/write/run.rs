@@ -1,6 +1,7 @@
 //! Carries out a job.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use klamm_client::batch::{HeaderBuf, RecordRef};
@@ -32,6 +33,7 @@ const FAULT_CHECK: Duration = Duration::from_millis(250);
 
 /// A job under way, which holds the DLQ's lock. End it with [`Run::complete`], or with [`Run::finish`],
 /// after an error too.
+#[must_use = "a run writes nothing until it is stepped or completed"]
 pub struct Run<'a> {
     selection: Selection<'a>,
     client: Client,
@@ -149,7 +151,7 @@ impl Run<'_> {
     fn send(&mut self, letter: &Letter, key: Key, facts: &Facts<'_>, ledger: Destination, to: Option<Destination>) {
         let (original, now) = (letter.original_headers(), self.client.cluster.env().now_ms());
         let record = self.selection.record(letter, &original);
-        let unedited = RecordRef { headers: original.as_headers(), ..letter.record() };
+        let unedited = letter.original(&original);
         let Signature { operator, note } = self.selection.job.signature.clone();
         let mut entry = Envelope {
             // Another framework's origin does not tell one pass from the next, so its letters go by their place alone.
@@ -244,6 +246,15 @@ impl Run<'_> {
             false => Err(KafkaError::new(ErrorKind::Config, "there is no ledger, and klamm.create.topics is false")),
         };
         created.map_err(|error| error.adding(topics::commands(cluster, &[wanted])).into())
+    }
+}
+
+impl fmt::Debug for Run<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run")
+            .field("selection", &self.selection)
+            .field("written", &self.written)
+            .finish_non_exhaustive()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The letters that a job acts on. Whatever would stop a run is found here, with nothing written.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use klamm_client::batch::{HEADER_BYTES, HeaderBuf, RecordRef};
 
@@ -106,7 +107,7 @@ impl<'a> Selection<'a> {
     where
         'a: 'r,
     {
-        let record = RecordRef { headers: original.as_headers(), ..letter.record() };
+        let record = letter.original(original);
         self.repair(letter).map_or(record, |repair| repair.apply(record))
     }
 
@@ -139,7 +140,7 @@ impl<'a> Selection<'a> {
         }
         let Some(repair) = self.repair(letter) else { return Ok(()) };
         let original = letter.original_headers();
-        if repair.changes(RecordRef { headers: original.as_headers(), ..letter.record() }) {
+        if repair.changes(letter.original(&original)) {
             self.tally.edited += 1;
             let size = size(self.record(letter, &original));
             // A letter that was this large already got there compressed, and so will its copy.
@@ -161,6 +162,7 @@ impl<'a> Selection<'a> {
     }
 
     /// How many of [`Dlq::offsets`] it has passed.
+    #[doc(hidden)]
     pub fn position(&self) -> u64 {
         self.scan.position()
     }
@@ -178,4 +180,10 @@ fn no_retry_topic(letter: &Letter) -> Error {
         "letter {partition}:{offset} names no retry topic, so say where it goes: `--to {topic}`. Every group that reads \
          that topic will see it"
     ))
+}
+
+impl fmt::Debug for Selection<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Selection").field("scan", &self.scan).field("tally", &self.tally()).finish_non_exhaustive()
+    }
 }
