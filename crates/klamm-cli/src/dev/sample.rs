@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use klamm_client::admin::{NewTopic, create_topic};
-use klamm_client::batch::{Headers, RecordRef};
+use klamm_client::batch::RecordRef;
 use klamm_dlq::{Cause, Mode, Origin, Overrides, Reason, Scribe, Topics, prepare};
 use klamm_schema::{SchemaId, Verdict};
 use klamm_testkit::{Cluster, Message, Schema};
@@ -57,9 +57,8 @@ pub async fn write(cluster: &Cluster, client: &klamm_client::cluster::Cluster) -
         cluster.send(TOPIC, [message.clone()]);
 
         let Some((reason, attempts, error)) = failure else { continue };
-        let origin = Origin { topic: TOPIC.into(), topic_id, partition, offset, timestamp, append_time: false };
-        let record =
-            RecordRef { offset, timestamp, append_time: false, key: None, value: None, headers: Headers::default() };
+        let record = RecordRef { offset, timestamp, ..RecordRef::default() };
+        let origin = Origin::of(record, TOPIC.into(), topic_id, partition);
         let cause = Cause { reason, error: Some(&error), error_type: "", source: None, schema_id: Some(&id), attempts };
         let letter = scribe.dead_letter(record, &origin, None, &cause, timestamp);
         let headers = letter.headers.iter().chain(letter.optional_headers);

@@ -56,7 +56,7 @@ impl Desk {
         let (epoch, topic_id) =
             (kafka.client().env().now_ms() - HOUR_MS, kafka.client().topic(&job.topic).await.unwrap().id);
         let topic = job.topic.as_str().into();
-        let source = Origin { topic, topic_id, partition: 0, offset: 0, timestamp: epoch, append_time: false };
+        let source = Origin::of(RecordRef { timestamp: epoch, ..RecordRef::default() }, topic, topic_id, 0);
         let scribe = Scribe::new(&job.group, topics.retry());
         Self { job, shell, epoch, compression: Compression::None, partitions: partitions.into(), source, scribe }
     }
@@ -85,7 +85,8 @@ impl Desk {
     /// The letter that `record` would become.
     pub fn letter(&self, number: i64, record: Message, reason: Reason, error: &str) -> Message {
         let (partition, offset) = ((number % self.partitions) as i32, number / self.partitions);
-        let (origin, now) = (Origin { partition, offset, ..self.source.clone() }, self.epoch + number);
+        let (mut origin, now) = (self.source.clone(), self.epoch + number);
+        (origin.partition, origin.offset) = (partition, offset);
         let (mut headers, mut scribe) = (HeaderBuf::default(), self.scribe.clone());
         record.headers.iter().for_each(|(name, value)| headers.push(name, value.as_deref()));
         let (id, headers) = (self.payments.registered.id, headers.as_headers());

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use klamm::prelude::*;
-use klamm_client::batch::{Headers, RecordRef};
+use klamm_client::batch::RecordRef;
 use klamm_dlq::{Cause, Mode, Origin, Overrides, Reason, Scribe, Topics, prepare};
 use serde_json::json;
 use support::{Action, Api, Job, Kafka, Message, Payment, eventually};
@@ -114,18 +114,10 @@ async fn earlier_letters(job: &Job, earlier: i64, now: i64) {
         };
         // Past the offsets of the live payments, so that none is taken for a duplicate.
         let (partition, offset) = (number.rem_euclid(PARTITIONS) as i32, 1_000_000 + number);
-        let origin =
-            Origin { topic: "payments".into(), topic_id, partition, offset, timestamp: time, append_time: false };
+        let bare = RecordRef { offset, timestamp: time, ..RecordRef::default() };
+        let origin = Origin::of(bare, "payments".into(), topic_id, partition);
         let schema_id = Some(&job.payments.registered.id as _);
         let cause = Cause { reason, error: Some(&error), error_type: "", source: None, schema_id, attempts: 1 };
-        let bare = RecordRef {
-            offset,
-            timestamp: time,
-            append_time: false,
-            key: None,
-            value: None,
-            headers: Headers::default(),
-        };
         let written = scribe.dead_letter(bare, &origin, None, &cause, time);
         let add = |letter: Message, (name, value)| letter.with_header(String::from_utf8_lossy(name), value);
         let record = job.good(number.abs()).on(partition).with_timestamp(time);

@@ -85,7 +85,7 @@ impl<'a> Iterator for HeaderIter<'a> {
 impl ExactSizeIterator for HeaderIter<'_> {}
 
 /// Takes one header off the front of `input`.
-#[inline]
+#[inline(always)]
 pub(super) fn take<'a>(input: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
     Some((varint::take_bytes(input)??, varint::take_bytes(input)?))
 }
@@ -99,7 +99,7 @@ pub struct HeaderBuf {
 
 impl HeaderBuf {
     /// Appends one header.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, name: impl AsRef<[u8]>, value: Option<&[u8]>) {
         varint::put_bytes(&mut self.encoded, Some(name.as_ref()));
         varint::put_bytes(&mut self.encoded, value);

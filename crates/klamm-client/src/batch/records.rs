@@ -126,6 +126,12 @@ impl Batch {
         Some(self.parse(cursor).ok_or_else(|| self.malformed(cursor)))
     }
 
+    /// As [`next`](Self::next), for a caller that leaves the end and any error to that.
+    #[inline(always)]
+    pub fn next_whole(&self, cursor: &mut Cursor) -> Option<Slot> {
+        if cursor.left == 0 { None } else { self.parse(cursor) }
+    }
+
     #[cold]
     fn malformed(&self, cursor: &Cursor) -> crate::error::Error {
         corrupt(

@@ -54,10 +54,9 @@ impl Native {
         by_id: bool,
         wait: Duration,
     ) -> Result<(R::Response, i16)> {
-        let mut brokers = self.cluster.brokers();
+        let brokers = self.cluster.brokers();
         self.idle.retain(|(host, port)| brokers.values().any(|live| (&live.host, &live.port) == (host, port)));
-        let unlisted = || Error::new(ErrorKind::Network, format_args!("broker {broker} is not among the live brokers"));
-        let Address { host, port } = brokers.remove(&broker).ok_or_else(unlisted)?;
+        let Address { host, port } = self.cluster.address(broker)?;
         let address = (host, port);
         let connection = match std::iter::from_fn(|| self.idle.take(&address)).find(|idle| !idle.is_closed()) {
             Some(connection) => connection,

@@ -52,6 +52,13 @@ pub enum Event {
     Healed,
 }
 
+/// How often a partition is expected to get records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Traffic {
+    Usual,
+    Rare,
+}
+
 struct Shared {
     planner: Mutex<Planner>,
     /// Asks the task to plan again.
@@ -88,9 +95,18 @@ impl Fetcher {
 
     /// Starts to fetch a partition of the topic with this id. A nil id stands for whichever topic has the name now.
     pub fn open(&self, partition: TopicPartition, topic_id: Uuid, position: Position) -> Feed {
+        self.open_feed(Target { partition, topic_id }, position, Traffic::Usual)
+    }
+
+    /// As [`open`](Self::open), for a partition that seldom gets a record. It is polled apart from the others, since a
+    /// broker looks at every partition of a poll before it answers for any.
+    pub fn open_quiet(&self, partition: TopicPartition, topic_id: Uuid, position: Position) -> Feed {
+        self.open_feed(Target { partition, topic_id }, position, Traffic::Rare)
+    }
+
+    fn open_feed(&self, target: Target, position: Position, traffic: Traffic) -> Feed {
         let news = Arc::new(Notify::new());
-        let target = Target { partition, topic_id };
-        let id = self.shared.planner.lock().open(target, position, news.clone(), Instant::now());
+        let id = self.shared.planner.lock().open(target, position, traffic, news.clone(), Instant::now());
         self.shared.replan.notify_one();
         Feed { fetcher: self.clone(), id, news, run: Bytes::new() }
     }

@@ -8,6 +8,7 @@ use kafka_protocol::ResponseError;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::Traffic;
 use super::digest::Digest;
 use super::queue::Item;
 use super::route::{Kind, Route, RouteKey};
@@ -95,13 +96,22 @@ impl Planner {
         self.counter
     }
 
-    pub(super) fn open(&mut self, target: Target, position: Position, news: Arc<Notify>, now: Instant) -> u64 {
+    pub(super) fn open(
+        &mut self,
+        target: Target,
+        position: Position,
+        traffic: Traffic,
+        news: Arc<Notify>,
+        now: Instant,
+    ) -> u64 {
         let id = self.count();
         let mut stream = Stream::new(target, position, &self.pool, news, now);
         // A request can name a partition only once, so a second feed of it takes another channel.
         let twins = self.streams.values().filter(|other| other.target.partition == stream.target.partition);
         let taken: BTreeSet<u64> = twins.map(|twin| twin.channel).collect();
-        stream.channel = (0..id).find(|channel| self.shares_fetches && !taken.contains(channel)).unwrap_or(id);
+        let mut channels = u64::from(traffic == Traffic::Rare)..;
+        let shared = channels.find(|channel| !taken.contains(channel)).filter(|_| self.shares_fetches);
+        stream.channel = shared.unwrap_or(id);
         self.streams.insert(id, stream);
         self.has_newcomers = true;
         id
@@ -144,10 +154,14 @@ impl Planner {
         }
     }
 
-    /// What one partition is asked for. A queue holds under twice that, so together they fill 3/4 of the pool.
+    /// What one partition is asked for. A queue holds under twice that, so together they fill 3/4 of the pool at most.
     fn share(&self) -> usize {
-        let hungry = self.streams.values().filter(|s| !s.is_paused() && (s.behind || s.queue.bytes() > 0)).count();
-        let fair = self.pool.capacity() / 8 * 3 / hungry.max(1);
+        let hungry = self.streams.values().filter(|s| !s.is_paused() && (s.behind || s.queue.bytes() > 0));
+        let mut brokers = BTreeSet::new();
+        let hungry = hungry.inspect(|stream| brokers.extend(stream.leader.map(|leader| leader.broker))).count();
+        // A broker has one such fetch in flight, so to be further ahead than that would only take memory.
+        let in_flight = self.settings.fetch_max_bytes.saturating_mul(brokers.len().max(1));
+        let fair = in_flight.min(self.pool.capacity() / 8 * 3) / hungry.max(1);
         fair.max(self.batch_bytes + self.batch_bytes / 8).min(self.settings.partition_fetch_bytes).max(1)
     }
 
@@ -194,7 +208,7 @@ impl Planner {
         let mut wake_at = |at: Instant| plan.deadline = Some(plan.deadline.map_or(at, |deadline| deadline.min(at)));
         for (&id, stream) in &mut self.streams {
             stream.low_mark = share / 2;
-            if stream.step == Step::Dead || stream.awaits.is_some() {
+            if stream.step == Step::Dead || (stream.awaits.is_some() && !stream.polls_briefly) {
                 continue;
             }
             if let Some(at) = stream.setbacks.waits_until(now).or(stream.rests_until.filter(|at| *at > now)) {
@@ -216,6 +230,11 @@ impl Planner {
                 }
             };
             match stream.step {
+                _ if stream.awaits.is_some() => {
+                    if !stream.is_paused() {
+                        join(Kind::LongPoll, false);
+                    }
+                }
                 Step::Locate => join(Kind::Bounds, true),
                 Step::Validate if !stream.is_paused() => join(Kind::Validate, true),
                 _ => {
@@ -255,7 +274,7 @@ impl Planner {
                 stream.bounds_due = now + BOUNDS_INTERVAL;
             }
             if kind != Kind::Bounds || stream.step == Step::Locate {
-                stream.awaits = Some(ticket);
+                (stream.awaits, stream.polls_briefly) = (Some(ticket), kind == Kind::BriefPoll);
             }
             reads.push(stream.read());
             streams.push((*id, stream.position));

@@ -2,11 +2,11 @@
 //!
 //! Partitions with a backlog are fetched without waiting. Those that have caught up share a long poll on another
 //! connection, so an idle partition delays nobody. One that catches up during a long poll is polled briefly until
-//! that ends, and then joins the next.
+//! that ends. The next long poll then takes it over, and the brief poll's answer is ignored.
 
 use std::time::Duration;
 
-/// How long a brief poll waits, and so how long the next long poll can be kept waiting for its partitions.
+/// How long a brief poll waits, and so how long a partition that catches up after it can be kept waiting.
 const BRIEF_WAIT: Duration = Duration::from_millis(20);
 
 /// A route has at most one request of each kind in flight.
@@ -49,12 +49,8 @@ impl Route {
     pub(super) fn fetch_for(self, behind: bool) -> Option<Kind> {
         if behind {
             (!self.is_busy(Kind::CatchUp)).then_some(Kind::CatchUp)
-        } else if self.is_busy(Kind::BriefPoll) {
-            None
-        } else if self.is_busy(Kind::LongPoll) {
-            Some(Kind::BriefPoll)
         } else {
-            Some(Kind::LongPoll)
+            [Kind::LongPoll, Kind::BriefPoll].into_iter().find(|kind| !self.is_busy(*kind))
         }
     }
 }

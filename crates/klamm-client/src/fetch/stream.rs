@@ -52,6 +52,8 @@ pub(super) struct Stream {
     pub step: Step,
     /// The request whose answer is awaited. Forgetting it is how an answer is made stale.
     pub awaits: Option<u64>,
+    /// Whether that request is a brief poll.
+    pub polls_briefly: bool,
     /// Whether the broker may have records for it right now.
     pub behind: bool,
     /// When its turn last came, as a count.
@@ -80,6 +82,7 @@ impl Stream {
             leader: None,
             step: Step::Fetch,
             awaits: None,
+            polls_briefly: false,
             behind: true,
             served: 0,
             low_mark: 0,

@@ -116,8 +116,12 @@ impl World {
     }
 
     fn open(&mut self, partition: usize) -> u64 {
+        self.open_for(partition, Traffic::Usual)
+    }
+
+    fn open_for(&mut self, partition: usize, traffic: Traffic) -> u64 {
         let target = Target { partition: TopicPartition::new("t", partition as i32), topic_id: self.topic.id };
-        let id = self.planner.open(target, Position::at(0), Arc::default(), self.now);
+        let id = self.planner.open(target, Position::at(0), traffic, Arc::default(), self.now);
         self.place();
         id
     }
@@ -280,10 +284,37 @@ fn a_long_poll_delays_neither_a_backlog_nor_a_partition_that_has_just_caught_up(
     assert_eq!(world.plan(), [(Kind::BriefPoll, vec![1])]);
     world.now += Duration::from_millis(500);
     world.answer_kind(Kind::LongPoll);
-    assert_eq!(world.plan(), []);
-    world.answer_kind(Kind::BriefPoll);
     assert_eq!(world.plan(), [(Kind::LongPoll, vec![0, 1])]);
-    assert_eq!(world.plan(), []);
+
+    // The brief poll was taken over, so a record that both polls find is delivered once.
+    let late = world.logs[1].data(1, 10, 0, None);
+    world.answer_kind(Kind::BriefPoll);
+    assert_eq!((world.pop(busy), world.plan()), (None, vec![]));
+    world.answer_kind(Kind::LongPoll);
+    assert_eq!(world.pop(busy).unwrap().0, late);
+    assert_eq!(world.pop(busy), None);
+}
+
+#[test]
+fn quiet_partitions_have_a_poll_of_their_own() {
+    let mut world = World::new((0..3).map(|_| Log::default()).collect(), 1 << 20, Settings::default());
+    for (partition, traffic) in [Traffic::Rare, Traffic::Usual, Traffic::Rare].into_iter().enumerate() {
+        world.open_for(partition, traffic);
+    }
+    world.plan();
+    (0..world.jobs.len()).for_each(|_| world.answer(0, None));
+    assert_eq!(world.plan(), [(Kind::LongPoll, vec![0, 2]), (Kind::LongPoll, vec![1])]);
+}
+
+#[test]
+fn a_brokers_partitions_are_fetched_ahead_by_less_than_two_fetches() {
+    let settings = Settings { fetch_max_bytes: 100_000, ..Settings::default() };
+    let mut world = World::new((0..10).map(|_| Log::plain(100, 1_000)).collect(), 64 << 20, settings);
+    (0..10).for_each(|partition| _ = world.open(partition));
+    while !world.plan().is_empty() {
+        world.answer_kind(Kind::CatchUp);
+    }
+    assert!((50_000..200_000).contains(&world.pool.used()), "{:?}", world.pool);
 }
 
 #[test]

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -37,7 +35,6 @@ impl Drop for Owner {
 /// What a writer and the task share.
 pub(super) struct Desk {
     state: Mutex<State>,
-    faulted: AtomicBool,
     /// Wakes everyone who waits for a state.
     settled: Notify,
     /// Remembers a change for one caller of [`Writer::changed`].
@@ -54,7 +51,7 @@ struct State {
 impl Desk {
     pub(super) fn new(pool: &Pool) -> Arc<Self> {
         let state = Mutex::new(State { backlogs: BTreeMap::new(), faults: BTreeMap::new(), lease: pool.charge(0) });
-        Arc::new(Self { state, faulted: false.into(), settled: Notify::new(), changed: Notify::new() })
+        Arc::new(Self { state, settled: Notify::new(), changed: Notify::new() })
     }
 
     /// Queues a record. If that begins a backlog, returns its source, for the task.
@@ -77,7 +74,6 @@ impl Desk {
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let result = change(&mut state);
-        self.faulted.store(!state.faults.is_empty(), SeqCst);
         drop(state);
         self.settled.notify_waiters();
         self.changed.notify_one();
@@ -122,11 +118,6 @@ impl Writer {
     /// The least tag that a broker has not acknowledged.
     pub fn lowest_pending(&self) -> Option<i64> {
         self.0.desk.lowest_pending()
-    }
-
-    /// Whether some record cannot be written at present.
-    pub fn is_faulted(&self) -> bool {
-        self.0.desk.faulted.load(SeqCst)
     }
 
     /// Why some record cannot be written at present. It is still being tried.

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::display::Base64Display;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use klamm_client::batch::RecordRef;
 use uuid::Uuid;
 
 /// A record's place and time on its source topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Origin {
     /// The topic's name.
     pub topic: Arc<str>,
@@ -23,6 +25,15 @@ pub struct Origin {
     pub timestamp: i64,
     /// Whether that is the broker's time and not the producer's.
     pub append_time: bool,
+}
+
+impl Origin {
+    /// That of a record which was read from this partition.
+    #[doc(hidden)]
+    pub fn of(record: RecordRef<'_>, topic: Arc<str>, topic_id: Uuid, partition: i32) -> Self {
+        let RecordRef { offset, timestamp, append_time, .. } = record;
+        Self { topic, topic_id, partition, offset, timestamp, append_time }
+    }
 }
 
 /// A dead letter's own place. It prints as `topic-id:partition:offset`; the stored format fixes these three parts.

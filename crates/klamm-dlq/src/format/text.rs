@@ -42,12 +42,13 @@ pub(super) struct Sheet {
 }
 
 impl Sheet {
-    #[inline]
+    /// Inlined, a name of known length is written with no call.
+    #[inline(always)]
     pub fn word(&mut self, name: &str, value: &str) {
         self.headers.push(name, Some(value.as_bytes()));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self, name: &str, value: impl itoa::Integer) {
         self.word(name, itoa::Buffer::new().format(value));
     }

@@ -13,9 +13,9 @@ const HIGH_BITS: u64 = 0x8080_8080_8080_8080;
 
 /// A buffer for the copy, which serves one payload after another.
 #[derive(Clone, Default)]
-pub(crate) struct Scratch(Vec<u8>);
+pub(super) struct Mirror(Vec<u8>);
 
-impl Scratch {
+impl Mirror {
     /// The copy of `payload`, or no text if it is very short or long.
     pub(super) fn low_bits(&mut self, payload: &[u8]) -> &str {
         let Some(last) = payload.last_chunk::<BLOCK>().filter(|_| payload.len() <= MAX_COPIED) else { return "" };
@@ -61,10 +61,10 @@ pub(super) fn is_ascii(bytes: &[u8]) -> bool {
 mod tests {
     #[test]
     fn a_copy_has_nothing_of_the_payload_before_it() {
-        let mut scratch = super::Scratch::default();
+        let mut mirror = super::Mirror::default();
         for length in (16..100).chain((16..100).rev()) {
             let payload: Vec<u8> = (0..length).map(|place: u8| place.wrapping_mul(length)).collect();
-            assert!(scratch.low_bits(&payload).bytes().eq(payload.iter().map(|byte| byte & 0x7f)), "{length} bytes");
+            assert!(mirror.low_bits(&payload).bytes().eq(payload.iter().map(|byte| byte & 0x7f)), "{length} bytes");
         }
     }
 

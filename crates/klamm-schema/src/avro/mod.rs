@@ -19,7 +19,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::ascii::Scratch;
+use self::de::Scratch;
 use self::plan::Node;
 pub(crate) use self::plan::Plan;
 use self::reader::Reader;

@@ -1,6 +1,6 @@
 //! A schema, compiled into what the decoder and the encoder walk.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::time::Time;
 
@@ -89,6 +89,8 @@ pub(crate) struct Record {
     pub fields: Vec<Field>,
     /// Bytes that its defaults add to each value.
     pub defaults_size: usize,
+    /// The field names of the first struct that it was read into, if they are its own and in its order.
+    pub twin: OnceLock<Option<&'static [&'static str]>>,
 }
 
 #[derive(Clone, Debug)]
@@ -116,6 +118,17 @@ pub(crate) fn short(name: &str) -> &str {
 }
 
 impl Record {
+    /// Whether a struct with these fields can take the record's in turn, with no look at their names.
+    #[inline(always)]
+    pub fn lines_up_with(&self, names: &'static [&'static str]) -> bool {
+        let twin = self.twin.get_or_init(|| {
+            let read =
+                self.fields.iter().map(|field| (!matches!(field.source, Source::Dropped)).then_some(&*field.name));
+            read.eq(names.iter().copied().map(Some)).then_some(names)
+        });
+        twin.is_some_and(|twin| std::ptr::eq(twin, names))
+    }
+
     /// Debezium's form for a decimal whose column has no fixed scale.
     pub fn is_decimal(&self) -> bool {
         self.name.full == "io.debezium.data.VariableScaleDecimal"

@@ -14,6 +14,8 @@ pub(super) struct Reader<'a> {
     pub ascii: &'a str,
     pub records: &'a [Record],
     pub left: Allowance,
+    /// Whether a struct may be given its fields as a sequence, where they line up with a record's.
+    pub in_turn: bool,
     /// A value was left half read. If the program's type swallows that error, what follows cannot be trusted.
     pub derailed: bool,
     /// The path to the innermost value that was given up, and its offset.
@@ -37,6 +39,7 @@ impl<'a> Reader<'a> {
             ascii: "",
             records,
             left: Allowance::new(),
+            in_turn: false,
             derailed: false,
             trail: String::new(),
             failed_at: None,

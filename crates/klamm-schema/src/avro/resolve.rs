@@ -169,7 +169,7 @@ impl Resolver<'_> {
                 }
             });
         }
-        Record { name: reader.name.clone(), fields, defaults_size }
+        Record { name: reader.name.clone(), fields, defaults_size, ..Record::default() }
     }
 }
 

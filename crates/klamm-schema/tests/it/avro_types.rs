@@ -272,3 +272,58 @@ async fn a_string_picks_a_variant_and_an_unknown_one_is_not_mistaken_for_another
     assert_eq!(mock.read(avro::<Kind>(), &sized("String")).await.good(), Kind::String);
     mock.read(avro::<Kind>(), &sized("Date")).await.refused(Incompatible);
 }
+
+const PAIR: &str =
+    r#"{"type": "record", "name": "Pair", "fields": [{"name": "a", "type": "int"}, {"name": "b", "type": "int"}]}"#;
+
+#[tokio::test]
+async fn a_visitor_that_takes_fields_only_by_name_is_given_their_names() {
+    #[derive(Debug, PartialEq)]
+    struct Named(Vec<(String, i32)>);
+
+    impl<'de> Deserialize<'de> for Named {
+        fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+            deserializer.deserialize_struct("Named", &["a", "b"], Self(Vec::new()))
+        }
+    }
+
+    impl<'de> serde::de::Visitor<'de> for Named {
+        type Value = Self;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("named fields")
+        }
+
+        fn visit_map<A: serde::de::MapAccess<'de>>(self, mut fields: A) -> Result<Self, A::Error> {
+            std::iter::from_fn(|| fields.next_entry().transpose()).collect::<Result<_, _>>().map(Self)
+        }
+    }
+
+    let read = Mock::avro(PAIR).read(avro::<Named>(), &[2, 4]).await.good();
+    assert_eq!(read, Named(vec![("a".into(), 1), ("b".into(), 2)]));
+}
+
+#[tokio::test]
+async fn fields_go_by_name_whatever_their_order_and_aliases() {
+    #[derive(Debug, Deserialize, PartialEq)]
+    struct Same {
+        a: i32,
+        b: i32,
+    }
+    #[derive(Debug, Deserialize, PartialEq)]
+    struct Swapped {
+        b: i32,
+        a: i32,
+    }
+    // serde lists its names as `a` and `b`, just as the record does.
+    #[derive(Debug, Deserialize, PartialEq)]
+    struct Aliased {
+        #[serde(alias = "b")]
+        a: i32,
+    }
+    let mock = Mock::avro(PAIR);
+    assert_eq!(mock.read(avro::<Same>(), &[2, 4]).await.good(), Same { a: 1, b: 2 });
+    assert_eq!(mock.read(avro::<Swapped>(), &[2, 4]).await.good(), Swapped { a: 1, b: 2 });
+    let verdict = Mock::avro(PAIR).read(avro::<Aliased>(), &[2, 4]).await;
+    assert!(matches!(&verdict, klamm_schema::Verdict::Invalid(why) if why.to_string().contains("duplicate field")));
+}

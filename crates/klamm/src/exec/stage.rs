@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use klamm_client::batch::{Headers, RecordRef};
-use klamm_schema::{Decoder, HeaderSource, Message, Payload, Registry, SchemaId};
+use klamm_schema::{Decoder, HeaderSource, Message, Payload, Registry, SchemaId, Verdict};
 
 use super::{Items, RawFilter, Setback, Wiring, accept};
 use crate::record::Meta;
@@ -32,27 +32,33 @@ impl<D> Decode<D> {
     }
 
     /// Shows the payload to `decode`, unless a raw filter drops it.
-    #[inline]
-    fn show<R>(&mut self, topic: &str, raw: RecordRef<'_>, decode: impl FnOnce(&mut D, Payload<'_>) -> R) -> Option<R> {
+    #[inline(always)]
+    fn show<R>(
+        &mut self,
+        topic: &str,
+        raw: RecordRef<'_>,
+        decode: impl FnOnce(&mut D, Payload<'_>) -> R,
+        dropped: impl FnOnce() -> R,
+    ) -> R {
         let (headers, registry) = (&WireHeaders(raw.headers), self.registry.as_ref());
         let message = Message { topic, key: raw.key, value: raw.value, headers, registry };
         let payload = Payload::new(&message);
-        self.filters.iter().all(|keep| keep(payload)).then(|| decode(&mut self.decoder, payload))
+        if self.filters.iter().all(|keep| keep(payload)) { decode(&mut self.decoder, payload) } else { dropped() }
     }
 }
 
 impl<D: Decoder> Stage<D::Value> for Decode<D> {
     fn run(&mut self, meta: Meta, out: &mut Items<D::Value>) -> Result<Option<Later<D::Value>>, Setback> {
-        if let Some(verdict) = self.show(&meta.place().topic, meta.raw(), D::decode)
-            && let Some(value) = accept(verdict)?
-        {
-            out.push_back(Record { value, meta });
+        // A value may be large, and each wrapper that it passed through would copy it.
+        match self.show(&meta.place().topic, meta.raw(), D::decode, || Verdict::Skip) {
+            Verdict::Decoded(value) => out.push_back(Record { value, meta }),
+            verdict => drop(accept(verdict)?),
         }
         Ok(None)
     }
 
     fn prefetch(&mut self, topic: &str, raw: RecordRef<'_>) {
-        self.show(topic, raw, D::prefetch);
+        self.show(topic, raw, D::prefetch, || ());
     }
 }
 

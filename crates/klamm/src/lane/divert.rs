@@ -112,14 +112,7 @@ impl Lane {
         };
 
         let (record, place) = (input.meta.raw(), input.meta.place());
-        let origin = Origin {
-            topic: place.topic.clone(),
-            topic_id: place.topic_id,
-            partition: place.partition,
-            offset: record.offset,
-            timestamp: record.timestamp,
-            append_time: record.append_time,
-        };
+        let origin = Origin::of(record, place.topic.clone(), place.topic_id, place.partition);
         let is_shown = !self.runtime.spec.redact_errors || matches!(fault, Fault::Skipped(_) | Fault::Crash);
         let schema_id = match fault {
             Fault::Invalid(invalid) => invalid.schema_id(),

@@ -100,7 +100,7 @@ impl<'a> Reader<'a> {
     pub fn try_next_slot(&mut self) -> Option<(&Open, Slot)> {
         let open = self.open.as_mut().filter(|_| self.turn < TURN && self.lane.role == Role::Source)?;
         let mut cursor = open.cursor;
-        let slot = open.shared.batch.next(&mut cursor)?.ok().filter(|slot| slot.offset >= self.position)?;
+        let slot = open.shared.batch.next_whole(&mut cursor).filter(|slot| slot.offset >= self.position)?;
         (open.cursor, self.position, self.turn) = (cursor, slot.offset + 1, self.turn + 1);
         Some((open, slot))
     }
@@ -185,7 +185,7 @@ impl<'a> Reader<'a> {
         if self.open.is_some() {
             return Ok(self.read_open());
         }
-        if self.supply.peek().await {
+        if self.supply.peek(lane.runtime.budget.fetched()).await {
             // The lane's earlier batches settle without this one, so waiting here cannot deadlock.
             lane.runtime.budget.opened().room().await;
         }

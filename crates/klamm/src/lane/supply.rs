@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use klamm_client::batch::{Batch, RawBatch};
-use klamm_client::budget::Lease;
+use klamm_client::budget::{Lease, Pool};
 use klamm_client::fetch::{Event, Feed};
 use klamm_client::partition::Position;
 
@@ -16,7 +16,7 @@ const LOOK_AHEAD_BYTES: usize = 1 << 20;
 pub(crate) struct Supply {
     origin: Origin,
     /// Taken from the origin already, each with its charge on the budget.
-    ahead: VecDeque<(Event, Option<Lease>)>,
+    ahead: VecDeque<(Event, Lease)>,
     /// The decoder has been shown the records before this offset.
     shown: i64,
 }
@@ -36,14 +36,14 @@ impl Supply {
     }
 
     /// Waits until there is an event to [`take`](Self::take), and says whether it is a batch. It is safe to cancel.
-    pub(super) async fn peek(&mut self) -> bool {
+    pub(super) async fn peek(&mut self, pool: &Pool) -> bool {
         if self.ahead.is_empty() {
             let event = match (self.origin.try_next(), &mut self.origin) {
                 (Some(event), _) => event,
                 (None, Origin::Feed(feed)) => feed.next().await,
                 (None, Origin::Script { .. }) => std::future::pending().await,
             };
-            self.ahead.push_back((event, None));
+            self.ahead.push_back(charged(event, pool));
         }
         matches!(self.ahead.front(), Some((Event::Batch(_), _)))
     }
@@ -86,8 +86,7 @@ impl Supply {
             }
             if index == self.ahead.len() {
                 let Some(event) = self.origin.try_next() else { return };
-                let size = if let Event::Batch(batch) = &event { batch.bytes().len() } else { 0 };
-                self.ahead.push_back((event, Some(budget.fetched().charge(size))));
+                self.ahead.push_back(charged(event, budget.fetched()));
             }
             if let Some((Event::Batch(raw), _)) = self.ahead.get(index) {
                 let Ok(batch) = raw.open(budget.batch_limit()) else { return };
@@ -95,6 +94,11 @@ impl Supply {
             }
         }
     }
+}
+
+fn charged(event: Event, pool: &Pool) -> (Event, Lease) {
+    let size = if let Event::Batch(batch) = &event { batch.bytes().len() } else { 0 };
+    (event, pool.charge(size))
 }
 
 impl Origin {

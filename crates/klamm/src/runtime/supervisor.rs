@@ -315,7 +315,10 @@ impl<'a> Supervisor<'a> {
         let lane = Arc::new(Lane::new(self.runtime.clone(), charter, start, end, quarantine));
         *lane.receipt.lock() = committed.map(Receipt::found);
         self.board.open(&lane);
-        let feed = self.kafka.fetcher.open(partition.clone(), lane.topic_id, start);
+        let feed = match lane.role {
+            Role::Source => self.kafka.fetcher.open(partition.clone(), lane.topic_id, start),
+            Role::Retry | Role::Parked(_) => self.kafka.fetcher.open_quiet(partition.clone(), lane.topic_id, start),
+        };
         lane.holds.attach(feed.control());
 
         let (life, alive) = watch::channel(());

@@ -22,10 +22,17 @@ pub(super) fn record<'a, V: Visitor<'a>>(
     size: usize,
     visitor: V,
 ) -> Result<V::Value> {
-    let record = &reader.records[index];
-    reader.descend(record.fields.len(), size + record.defaults_size)?;
-    let remaining = reader.input.len();
-    visitor.visit_map(Fields { reader, rest: record.fields.iter(), current: Some(&UNREAD), remaining })
+    visitor.visit_map(Fields::open(reader, index, size, Some(&UNREAD))?)
+}
+
+/// For a struct whose fields line up with the record's. A derived visitor then has no names to match.
+#[inline(always)]
+pub(super) fn record_in_turn<'a, V: Visitor<'a>>(
+    reader: &mut Reader<'a>,
+    index: usize,
+    visitor: V,
+) -> Result<V::Value> {
+    visitor.visit_seq(Fields::open(reader, index, size_of::<V::Value>(), None)?)
 }
 
 /// Stands for the current field until a visitor asks for the first.
@@ -35,10 +42,19 @@ static UNREAD: Field =
 struct Fields<'r, 'a> {
     reader: &'r mut Reader<'a>,
     rest: slice::Iter<'a, Field>,
-    /// The field being read, or `None` after the last.
+    /// The field being read, if any is.
     current: Option<&'a Field>,
     /// The bytes that were left at its start.
     remaining: usize,
+}
+
+impl<'r, 'a> Fields<'r, 'a> {
+    #[inline(always)]
+    fn open(reader: &'r mut Reader<'a>, index: usize, size: usize, current: Option<&'a Field>) -> Result<Self> {
+        let record = &reader.records[index];
+        reader.descend(record.fields.len(), size + record.defaults_size)?;
+        Ok(Self { remaining: reader.input.len(), reader, rest: record.fields.iter(), current })
+    }
 }
 
 impl Drop for Fields<'_, '_> {
@@ -48,6 +64,27 @@ impl Drop for Fields<'_, '_> {
         if let Some(field) = self.current {
             self.reader.give_up(self.remaining, &field.name);
         }
+        self.reader.derailed |= self.rest.len() > 0;
+    }
+}
+
+impl<'a> SeqAccess<'a> for Fields<'_, 'a> {
+    type Error = Error;
+
+    #[inline(always)]
+    fn next_element_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Result<Option<S::Value>> {
+        (self.current, self.remaining) = (self.rest.next(), self.reader.input.len());
+        if self.current.is_none() {
+            return Ok(None);
+        }
+        let value = self.next_value_seed(seed)?;
+        self.current = None;
+        Ok(Some(value))
+    }
+
+    #[inline(always)]
+    fn next_element<T: serde::Deserialize<'a>>(&mut self) -> Result<Option<T>> {
+        self.next_element_seed(PhantomData)
     }
 }
 

@@ -8,13 +8,21 @@ mod variants;
 
 use serde::de::{DeserializeOwned, Deserializer, Visitor};
 
-use super::ascii::Scratch;
+use super::ascii::Mirror;
 use super::error::{Error, Result};
 use super::plan::{Node, Plan};
 use super::reader::Reader;
 use crate::framing::Frame;
 use crate::value::VALUE_TOKEN;
 use crate::{Invalid, InvalidKind, Verdict};
+
+/// What a decoder keeps from one payload to the next.
+#[derive(Clone, Default)]
+pub(crate) struct Scratch {
+    mirror: Mirror,
+    /// The type has read a payload by name that it refused in turn, as a hand-written visitor may.
+    needs_names: bool,
+}
 
 impl Plan {
     #[inline]
@@ -25,7 +33,7 @@ impl Plan {
         scratch: &mut Scratch,
     ) -> Verdict<T> {
         let mut reader = Reader::new(frame.body, frame.start, &self.records);
-        reader.ascii = scratch.low_bits(frame.body);
+        (reader.ascii, reader.in_turn) = (scratch.mirror.low_bits(frame.body), !scratch.needs_names);
         // Strings and bytes cannot take more than the payload does, so they are charged all at once.
         if let Err(limit) = reader.left.allocate(frame.body.len()) {
             return Verdict::Invalid(self.explain(frame, allow_trailing, Some(limit.into())));
@@ -33,9 +41,28 @@ impl Plan {
         match T::deserialize(De { reader: &mut reader, node: &self.root }) {
             Ok(value) if !reader.derailed && (allow_trailing || reader.input.is_empty()) => Verdict::Decoded(value),
             other => {
-                Verdict::Invalid(self.explain(frame, allow_trailing, other.err().map(|error| reader.place(error))))
+                let invalid = self.explain(frame, allow_trailing, other.err().map(|error| reader.place(error)));
+                if scratch.needs_names || invalid.kind() != InvalidKind::Incompatible {
+                    return Verdict::Invalid(invalid);
+                }
+                self.read_by_name(frame, allow_trailing, scratch)
             }
         }
+    }
+
+    /// Only a reading by name can show that a type does not fit.
+    #[cold]
+    #[inline(never)]
+    fn read_by_name<T: DeserializeOwned>(
+        &self,
+        frame: Frame<'_>,
+        allow_trailing: bool,
+        scratch: &mut Scratch,
+    ) -> Verdict<T> {
+        scratch.needs_names = true;
+        let verdict = self.read(frame, allow_trailing, scratch);
+        scratch.needs_names = matches!(verdict, Verdict::Decoded(_));
+        verdict
     }
 
     /// A payload is `incompatible` only if it is valid to its end, since that reason promises that an upgrade cures it.
@@ -130,8 +157,16 @@ impl<'a> Deserializer<'a> for De<'_, 'a> {
     }
 
     #[inline(always)]
-    fn deserialize_struct<V: Visitor<'a>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value> {
+    fn deserialize_struct<V: Visitor<'a>>(
+        self,
+        _: &str,
+        names: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
         match self.node {
+            Node::Record(index) if self.reader.in_turn && self.reader.records[*index].lines_up_with(names) => {
+                collections::record_in_turn(self.reader, *index, visitor)
+            }
             Node::Record(index) => collections::record(self.reader, *index, size_of::<V::Value>(), visitor),
             _ => self.structure(visitor),
         }
