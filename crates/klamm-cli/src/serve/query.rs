@@ -8,15 +8,16 @@ use klamm_dlq::State;
 use super::index::{Index, Kind, Row, fingerprint};
 use crate::args;
 
-/// The fields that narrow a DLQ's letters, beside `state`, with what a person calls each.
+/// The fields that narrow a DLQ's letters, beside `state`, with what a person calls each. All but the error
+/// group have the names of the command line's flags.
 pub const FILTERS: [(&str, &str); 7] = [
     ("error", "Error text"),
     ("reason", "Reason"),
     ("key", "Key"),
-    ("schema", "Schema id"),
+    ("schema-id", "Schema id"),
     ("since", "Since"),
     ("until", "Until"),
-    ("group", "Error group"),
+    ("error-group", "Error group"),
 ];
 
 #[derive(Clone, Default, serde::Deserialize)]
@@ -74,6 +75,10 @@ pub struct Query {
 
 impl Query {
     pub fn new(fields: &Fields) -> Result<Self, String> {
+        // Whoever takes this for `--group` must not get a job on every group's letters.
+        if fields.get("group").is_some() {
+            return Err("The console has no filter by consumer group. For an error group, use error-group.".into());
+        }
         let text = |name| fields.get(name).map(str::to_owned);
         let time = |name, label| fields.get(name).map(args::time).transpose().map_err(|why| format!("{label}: {why}."));
         let ids = fields.0.iter().filter(|(name, _)| name == "id").map(|(_, id)| args::letter_id(id));
@@ -84,8 +89,8 @@ impl Query {
             until: time("until", "Until")?,
             ids: ids.collect::<Result<_, _>>()?,
             reason: text("reason"),
-            schema_id: text("schema"),
-            kind: text("group"),
+            schema_id: text("schema-id"),
+            kind: text("error-group"),
             key: fields.exact("key").filter(|key| !key.is_empty()).map(|key| fingerprint(Some(key.as_bytes()))),
         })
     }

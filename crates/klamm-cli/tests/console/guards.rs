@@ -131,7 +131,7 @@ async fn whatever_a_letter_holds_stays_text_under_a_strict_policy() {
     pages.extend([console.get(&job).await, console.get("/jobs").await]);
     pages.push(console.shows("/letters/0:0/history", &["Discarded"]).await);
     let quoted: String = form_urlencoded::byte_serialize(MARKUP.as_bytes()).collect();
-    let filters = format!("?state=all&key={quoted}&reason={quoted}&schema={quoted}&error={quoted}");
+    let filters = format!("?state=all&key={quoted}&reason={quoted}&schema-id={quoted}&error={quoted}");
     pages.push(console.shows(&filters, &["1–1 of 1"]).await);
     for rest in ["/letters/0:0", "/letters/0:0/repair", &format!("?since={quoted}"), &quoted] {
         pages.push(console.get(&format!("{}{rest}", console.queue)).await);

@@ -41,6 +41,7 @@ async fn a_selection_a_group_and_a_filter_each_take_their_own_letters() {
     let preview = format!("{}/preview", console.queue);
     console.post(&format!("{preview}?selected=1&verb=discard"), &[]).await.says(400, "No letter is selected");
     console.post(&preview, &[]).await.says(400, "redrive or to discard");
+    console.post(&format!("{preview}?verb=discard&group=audit"), &[]).await.says(400, "no filter by consumer group");
     let job = console.preview("verb=discard&key=nobody", &[], &["Nothing to discard"]).await;
     console.confirm(&job, &[("note", "x")], &["Nothing to discard"]).await;
 
@@ -51,8 +52,8 @@ async fn a_selection_a_group_and_a_filter_each_take_their_own_letters() {
     assert_eq!(places(&desk.entries("discard").await), [(0, 1), (2, 0)]);
 
     // The second group's pattern contains that of the first.
-    let group = &console.shows("", &["63 pending letters"]).await.all("/preview?group=", "&")[0];
-    let job = console.preview(&format!("verb=discard&group={group}"), &[], &["Discard 58 letters?"]).await;
+    let group = &console.shows("", &["63 pending letters"]).await.all("/preview?error-group=", "&")[0];
+    let job = console.preview(&format!("verb=discard&error-group={group}"), &[], &["Discard 58 letters?"]).await;
     console.confirm(&job, &[("note", "stale")], &["Done"]).await;
     assert_eq!(desk.ids("").await, ["0:20", "1:20", "2:20", "0:21", "1:21"]);
 

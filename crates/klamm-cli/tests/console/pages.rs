@@ -71,11 +71,11 @@ async fn a_filter_takes_the_letters_that_it_takes_on_the_command_line() {
         "state=discarded".into(),
         "error=P-6".into(),
         "error=abroad&key=a-1".into(),
-        format!("schema={schema}&since={}", epoch + 55),
+        format!("schema-id={schema}&since={}", epoch + 55),
         format!("since={}&until={}", epoch + 3, epoch + 7),
     ];
     for filter in filters {
-        let flags = format!("--{}", filter.replace('&', " --").replace("schema", "schema-id"));
+        let flags = format!("--{}", filter.replace('&', " --"));
         assert_eq!(console.shows(&format!("?{filter}"), &[TABLE]).await.letters(), desk.ids(&flags).await, "{filter}");
     }
     console.shows("", &["Pending 63 Queued 0 Recovered 0 Failed again 0 Discarded 2 Sent 0 All 65"]).await;

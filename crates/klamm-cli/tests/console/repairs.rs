@@ -46,7 +46,7 @@ async fn json_is_checked_against_the_schema_and_encoded_with_it() {
     redrive(&console, repaired, &["\"cents\": -1", "\"cents\": 1", "Would decode now 1"]).await;
     redrive(&console, edit(&console, "0:1", ("", "json"), &[("text", &good(1))]).await, &[]).await;
     let schema = desk.payments.registered.id.to_string();
-    let framed = [("text", &*good(2)), ("form", "json"), ("schema", &schema)];
+    let framed = [("text", &*good(2)), ("form", "json"), ("schema-id", &schema)];
     redrive(&console, edit(&console, "0:2", ("garbage", "text"), &framed).await, &[]).await;
 
     let copies = desk.entries("redrive").await;

@@ -31,14 +31,14 @@ pub fn form(index: Option<&Index>, path: &str, fields: &Fields) -> Markup {
     let input = |name: &str, label: &str, example: &str| {
         html! { label class=(name) { (label) input name=(name) value=[fields.exact(name)] placeholder=(example) autocomplete="off"; } }
     };
-    let shown = |name: &str, value: &str| match kinds.iter().find(|kind| name == "group" && kind.id == value) {
+    let shown = |name: &str, value: &str| match kinds.iter().find(|kind| name == "error-group" && kind.id == value) {
         Some(kind) => cut(&format!("{} {}", kind.reason, kind.pattern), 70),
         None => cut(value, 70),
     };
     let active: Vec<_> = FILTERS.iter().filter_map(|(name, label)| Some((*name, *label, fields.get(name)?))).collect();
     html! {
         form.filters action=(path) role="search" {
-            @for name in ["state", "group", "order"] {
+            @for name in ["state", "error-group", "order"] {
                 @if let Some(value) = fields.get(name) { input type="hidden" name=(name) value=(value); }
             }
             (input("error", "Error text", "In the error, its type or its causes"))
@@ -52,7 +52,7 @@ pub fn form(index: Option<&Index>, path: &str, fields: &Fields) -> Markup {
                 }
             }
             (input("key", "Key", "Exact"))
-            (input("schema", "Schema id", "Any"))
+            (input("schema-id", "Schema id", "Any"))
             (input("since", "Since", "2h, or a date"))
             (input("until", "Until", "7d, or a date"))
             button { "Filter" }

@@ -168,7 +168,7 @@ fn actions(view: &View<'_>) -> Markup {
 
 fn groups(view: &View<'_>) -> Markup {
     let View { path, fields, index, report, .. } = view;
-    let shown = if fields.get("groups").is_some() { usize::MAX } else { SHOWN_GROUPS };
+    let shown = if fields.get("error-groups").is_some() { usize::MAX } else { SHOWN_GROUPS };
     html! {
         section #groups .card data-live {
             header { h2 { "Error groups" } span.hint { "Ids and numbers are folded into #." } }
@@ -179,7 +179,7 @@ fn groups(view: &View<'_>) -> Markup {
                 } }
                 tbody { @for (place, group) in report.groups.iter().enumerate().take(shown) {
                     @let kind = &index.kinds[group.kind];
-                    @let own = fields.with("group", &kind.id);
+                    @let own = fields.with("error-group", &kind.id);
                     tr class={ "c" (place.min(COLOURS)) } {
                         td.right.count { b { (count(group.count)) } (meter("Share", (group.count, report.total))) }
                         td.name { a href=(own.link(path)) {
@@ -197,7 +197,7 @@ fn groups(view: &View<'_>) -> Markup {
                 } }
             }
             @if report.groups.len() > shown {
-                footer { a href=(fields.with("groups", "all").link(path)) { "Show all " (count(report.groups.len() as u64)) " groups" } }
+                footer { a href=(fields.with("error-groups", "all").link(path)) { "Show all " (count(report.groups.len() as u64)) " groups" } }
             }
         }
     }

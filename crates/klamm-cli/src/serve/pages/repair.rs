@@ -49,7 +49,7 @@ pub async fn form(console: Shared, Path((name, id)): Path<(String, String)>, For
     };
     let schema = Parts::new(letter, letter.record()).schema_id(side).map(|id| id.to_string()).unwrap_or_default();
     let draft =
-        Fields::default().with("side", side.name()).with("form", form).with("text", text).with("schema", schema);
+        Fields::default().with("side", side.name()).with("form", form).with("text", text).with("schema-id", schema);
     editor(&console, &found, &before, &draft, None)
 }
 
@@ -87,7 +87,7 @@ async fn read(console: &Console, found: &Found, side: Side, draft: &Fields) -> R
         Some("json") => {
             let json: &RawValue =
                 serde_json::from_str(text.trim_start_matches('\u{feff}')).context("This is not JSON")?;
-            let schema = draft.get("schema").map(str::to_owned);
+            let schema = draft.get("schema-id").map(str::to_owned);
             let has_schema = schema.is_some() || Parts::new(letter, record).schema_id(side).is_some();
             let is_text = side.of(record).and_then(as_text).is_some();
             ensure!(
@@ -136,7 +136,7 @@ fn editor(console: &Console, found: &Found, before: &Shown, draft: &Fields, prob
                     label { "Written as" select name="form" {
                         @for (form, label) in FORMS { option value=(form) selected[draft.get("form") == Some(form)] { (label) } }
                     } }
-                    label { "Encode JSON with schema" input name="schema" value=[draft.get("schema")] placeholder="None" autocomplete="off"; }
+                    label { "Encode JSON with schema" input name="schema-id" value=[draft.get("schema-id")] placeholder="None" autocomplete="off"; }
                     button.primary { "Preview redrive" }
                 }
             }
