@@ -101,7 +101,7 @@ pub fn report(dlq: &Dlq, verb: &str, tally: &Tally, dry_run: bool) -> Value {
         "at_cap": tally.at_cap,
         "unreadable": tally.unreadable,
         "duplicates": tally.passed.duplicates,
-        "other_groups": tally.passed.others,
+        "other_topic_or_group": tally.passed.others,
         "expired": tally.passed.expired,
     })
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use klamm_dlq::{Mode, Overrides, Topics};
 use serde_json::json;
+use tokio::signal::ctrl_c;
 use tokio::time::{Instant, sleep};
 
 use super::Context;
@@ -71,24 +72,53 @@ impl Skip {
             confirm(&format!("Have {group} dead-letter {name}?"), consent.yes)?;
             client.skip(&topics, &held, consent.signature()).await?;
         }
-        let (start, waiting) = (Instant::now(), self.wait && !consent.dry_run);
-        let bar = waiting.then(|| spinner("Waiting for the pipeline"));
-        while waiting && client.committed(&topics, *partition).await?.is_none_or(|next| next <= offset) {
-            if start.elapsed() > self.wait_timeout {
+        let mut json = json!({
+            "topic": topic,
+            "group": group,
+            "partition": partition,
+            "offset": offset,
+            "dry_run": consent.dry_run,
+        });
+        if consent.dry_run || !self.wait {
+            let asked = if consent.dry_run { "Would ask" } else { "Asked" };
+            return if out.json {
+                out.json(&json)
+            } else {
+                out.line(format_args!("{asked} {group} to dead-letter {name}."))
+            };
+        }
+        let (start, bar) = (Instant::now(), spinner("Waiting for the pipeline"));
+        let watch = async {
+            while client.committed(&topics, *partition).await?.is_none_or(|next| next <= offset) {
+                if start.elapsed() > self.wait_timeout {
+                    return Ok(false);
+                }
+                sleep(WAIT_PAUSE).await;
+            }
+            Ok::<_, klamm_dlq::Error>(true)
+        };
+        let moved_on = tokio::select! {
+            biased;
+            Ok(()) = ctrl_c() => None,
+            moved_on = watch => Some(moved_on),
+        };
+        drop(bar);
+        // The skip is written, so a script gets its report however the wait ended.
+        if out.json {
+            json["moved_on"] = matches!(moved_on, Some(Ok(true))).into();
+            out.json(&json)?;
+            out.flush()?;
+        }
+        match moved_on {
+            Some(Ok(true)) if out.json => Ok(()),
+            Some(Ok(true)) => out.line(format_args!("{group} has moved past {name}.")),
+            Some(Ok(false)) => {
                 bail!(Exit::Attention(format!(
                     "The skip is written, but {group} has not passed {name}. Is it running?"
-                )));
+                )))
             }
-            sleep(WAIT_PAUSE).await;
-        }
-        drop(bar);
-        match (out.json, consent.dry_run, waiting) {
-            (true, dry_run, _) => out.json(
-                &json!({"topic": topic, "group": group, "partition": partition, "offset": offset, "dry_run": dry_run}),
-            ),
-            (_, true, _) => out.line(format_args!("Would ask {group} to dead-letter {name}.")),
-            (_, _, false) => out.line(format_args!("Asked {group} to dead-letter {name}.")),
-            (_, _, true) => out.line(format_args!("{group} has moved past {name}.")),
+            Some(Err(error)) => Err(anyhow::Error::from(error).context("the skip is written, but the wait failed")),
+            None => bail!(Exit::Interrupted("Stopped waiting. The skip is written.".into())),
         }
     }
 }

@@ -30,7 +30,7 @@ pub async fn read_repairs(path: &Path, dlq: &Dlq, payloads: &mut Payloads) -> Re
             repairs.insert(id, repair);
         }
         if let Some(((partition, offset), Entry { line, .. })) = entries.iter().min_by_key(|(_, entry)| entry.line) {
-            let why = "it has expired, is another group's, or is a duplicate of another line's letter";
+            let why = "it has expired, is of another topic or group, or is a duplicate of another line's letter";
             bail!("line {line}: {} has no letter {partition}:{offset}; the id is wrong, or {why}", dlq.name());
         }
         Ok(repairs)

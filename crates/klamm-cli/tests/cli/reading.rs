@@ -156,6 +156,7 @@ async fn groups_that_share_a_dlq_are_told_apart_and_each_gets_its_own_copies() {
     let theirs = Desk::on(&ours.kafka, 1, klamm_dlq::Mode::Replayable).await;
     ours.post([0, 1].map(|number| theirs.letter(number, theirs.good(number), Rejected, "no"))).await;
     ours.klamm("summary").await.says(0, &["1 pending", "2 letters of another topic or group"]);
+    assert_eq!(ours.klamm("redrive --dry-run --json").await.one()["other_topic_or_group"], 2);
     ours.shell.run(&format!("klamm dlq redrive --dlq {} --yes", ours.dlq)).await.says(0, &["Redrove 3 letters"]);
     ours.assert_each_redriven_once(1).await;
     theirs.assert_each_redriven_once(2).await;

@@ -1,6 +1,7 @@
 //! `skip`
 
 use klamm::{Failure, HoldReason};
+use serde_json::json;
 
 use crate::common::Desk;
 
@@ -34,6 +35,25 @@ async fn a_skip_that_can_reach_no_record_says_why() {
     desk.klamm("skip -p 0 --yes --retry-topic absent").await.says(1, &["absent does not exist"]);
     assert_eq!(desk.kafka.read(&desk.retry).await, []);
     desk.klamm("skip -p 0 --yes --wait --wait-timeout 1s").await.says(4, &["Is it running?"]);
+}
+
+#[tokio::test]
+async fn the_report_of_a_wait_says_whether_the_group_moved_on() {
+    let desk = Desk::new(1).await;
+    desk.send_good(0, 0..1).await;
+    let mut report = json!({"topic": desk.topic, "group": desk.group, "partition": 0, "offset": 0, "dry_run": true});
+    assert_eq!(desk.klamm("skip -p 0 --dry-run --wait --json").await.one(), report);
+
+    let ran = desk.klamm("skip -p 0 --yes --wait --wait-timeout 1s --json").await.says(4, &["The skip is written"]);
+    (report["dry_run"], report["moved_on"]) = (json!(false), json!(false));
+    assert_eq!(json!(ran.values()), json!([report]));
+    assert_eq!(desk.entries("skip").await.len(), 1);
+
+    let waiting = desk.begin("skip -p 0 --yes --wait --json");
+    desk.kafka.wait_for(&desk.retry, 2).await;
+    let _pipeline = desk.start().await;
+    report["moved_on"] = json!(true);
+    assert_eq!(waiting.end().await.one(), report);
 }
 
 #[tokio::test]
