@@ -45,6 +45,14 @@ fn wrap(variant: Option<&str>, content: Value) -> Value {
     }
 }
 
+/// As an `i128` of the same value, or a decimal where there is none.
+fn unsigned(number: u128) -> Result {
+    match i128::try_from(number) {
+        Ok(number) => Ok(Value::integer(number)),
+        Err(_) => number.to_string().parse().map(Value::Decimal).map_err(ser::Error::custom),
+    }
+}
+
 macro_rules! capture {
     ($($method:ident($($argument:tt: $type:ty),*) -> $output:ty = $make:expr;)*) => {$(
         fn $method(self, $($argument: $type),*) -> Result<$output> {
@@ -77,7 +85,7 @@ impl Serializer for Capture {
         serialize_u16(value: u16) -> Value = Value::Int(value.into());
         serialize_u32(value: u32) -> Value = Value::Int(value.into());
         serialize_u64(value: u64) -> Value = Value::integer(value.into());
-        serialize_u128(value: u128) -> Value = Value::Decimal(value.to_string().parse().map_err(ser::Error::custom)?);
+        serialize_u128(value: u128) -> Value = unsigned(value)?;
         serialize_f32(value: f32) -> Value = Value::Float(value);
         serialize_f64(value: f64) -> Value = Value::Double(value);
         serialize_char(value: char) -> Value = Value::String(value.into());

@@ -66,6 +66,21 @@ async fn what_the_schema_has_no_place_for_is_refused_with_its_path() {
 }
 
 #[tokio::test]
+async fn a_u128_is_written_as_an_i128_is() {
+    let long = Mock::avro(r#""long""#);
+    let most = i128::from(i64::MAX);
+    for number in [0, 21, most] {
+        assert_eq!(long.write(avro(), &number.unsigned_abs()).await.good(), long.write(avro(), &number).await.good());
+    }
+    assert_has(long.write(avro(), &(most + 1)).await.refused(Incompatible), "found a decimal");
+    assert_has(long.write(avro(), &(most + 1).unsigned_abs()).await.refused(Incompatible), "found a decimal");
+
+    let decimal = Mock::avro(json!({"type": "bytes", "logicalType": "decimal", "precision": 39, "scale": 0}));
+    assert_eq!(decimal.write(avro(), &21_u128).await.good(), [2, 21]);
+    assert_eq!(decimal.write(avro(), &u128::MAX).await.good(), [&[34_u8, 0][..], &[0xff; 16]].concat());
+}
+
+#[tokio::test]
 async fn keys_nulls_and_plain_formats_are_written_as_they_are_read() {
     let mock = Mock::new();
     let encoded = mock.encode(keyed(text(), json().nullable()), &("k", Some([1, 2]))).await.good();
