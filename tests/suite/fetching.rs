@@ -222,15 +222,16 @@ async fn an_idle_pipeline_sends_only_long_polls() {
     job.send_good(0, 0..1).await;
     let handle = start_with(&job, &[("klamm.engine", "native")]).await;
     let long = |request: &Request| request.decode::<FetchRequest>().is_some_and(|fetch| fetch.max_wait_ms == 500);
-    let names_all = |request: &Request| (0..3).all(|p| request.names(&job.topic, p) && request.names(&job.retry, p));
     job.wait_committed(0, 1).await;
-    log.clear();
-    eventually("one poll for all partitions", async || log.count(|request| long(request) && names_all(request)) > 0)
-        .await;
+    for topic in [&job.topic, &job.retry] {
+        log.clear();
+        let names_all = |request: &Request| long(request) && (0..3).all(|partition| request.names(topic, partition));
+        eventually("one poll for all partitions of a topic", async || log.count(names_all) > 0).await;
+    }
 
     let began = Instant::now();
     log.clear();
-    eventually("more polls", async || log.count(&is_fetch) >= 4).await;
+    eventually("more polls", async || log.count(&is_fetch) >= 8).await;
     assert_eq!(log.count(|request| is_fetch(request) && !long(request)), 0);
     assert!(began.elapsed() >= Duration::from_secs(1), "the broker was not made to wait");
     handle.shutdown().await.unwrap();

@@ -119,7 +119,7 @@ pub(crate) fn short(name: &str) -> &str {
 
 impl Record {
     /// Whether a struct with these fields can take the record's in turn, with no look at their names.
-    #[inline(always)]
+    #[inline]
     pub fn lines_up_with(&self, names: &'static [&'static str]) -> bool {
         let twin = self.twin.get_or_init(|| {
             let read =

@@ -76,8 +76,8 @@ async fn a_u128_is_written_as_an_i128_is() {
     assert_has(long.write(avro(), &(most + 1).unsigned_abs()).await.refused(Incompatible), "found a decimal");
 
     let decimal = Mock::avro(json!({"type": "bytes", "logicalType": "decimal", "precision": 39, "scale": 0}));
-    assert_eq!(decimal.write(avro(), &21_u128).await.good(), [2, 21]);
-    assert_eq!(decimal.write(avro(), &u128::MAX).await.good(), [&[34_u8, 0][..], &[0xff; 16]].concat());
+    assert_eq!(decimal.write(avro(), &21_u128).await.good(), [21]);
+    assert_eq!(decimal.write(avro(), &u128::MAX).await.good(), [&[0_u8][..], &[0xff; 16]].concat());
 }
 
 #[tokio::test]

@@ -15,7 +15,7 @@ use crate::avro::plan::{Field, Node, Source};
 use crate::avro::reader::Reader;
 
 /// `size` is what the value will take in memory.
-#[inline(always)]
+#[inline]
 pub(super) fn record<'a, V: Visitor<'a>>(
     reader: &mut Reader<'a>,
     index: usize,
@@ -26,7 +26,7 @@ pub(super) fn record<'a, V: Visitor<'a>>(
 }
 
 /// For a struct whose fields line up with the record's. A derived visitor then has no names to match.
-#[inline(always)]
+#[inline]
 pub(super) fn record_in_turn<'a, V: Visitor<'a>>(
     reader: &mut Reader<'a>,
     index: usize,
@@ -49,7 +49,7 @@ struct Fields<'r, 'a> {
 }
 
 impl<'r, 'a> Fields<'r, 'a> {
-    #[inline(always)]
+    #[inline]
     fn open(reader: &'r mut Reader<'a>, index: usize, size: usize, current: Option<&'a Field>) -> Result<Self> {
         let record = &reader.records[index];
         reader.descend(record.fields.len(), size + record.defaults_size)?;
