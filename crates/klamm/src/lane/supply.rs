@@ -113,3 +113,23 @@ impl Origin {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use klamm_client::batch::{BatchBuilder, Compression, Headers};
+    use klamm_client::budget::Budget;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_batch_that_waits_to_be_opened_counts_against_the_budget() {
+        let mut builder = BatchBuilder::new();
+        builder.push(0, None, Some(&[7; 1000]), Headers::default());
+        let (batch, budget) = (builder.finish(Compression::None), Budget::new(1 << 20));
+        let mut supply = Supply::script(vec![batch.clone()]);
+        assert!(supply.peek(budget.fetched()).await);
+        assert_eq!(budget.used(), batch.bytes().len());
+        assert!(supply.take().is_some());
+        assert_eq!(budget.used(), 0);
+    }
+}
