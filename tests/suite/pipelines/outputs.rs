@@ -89,6 +89,34 @@ async fn output_that_is_refused_holds_the_partition_and_is_resent_without_runnin
 }
 
 #[tokio::test]
+async fn a_redrive_is_not_marked_done_before_its_output_is_acknowledged() {
+    let job = Job::new(2).await;
+    let output = job.kafka.topic("ids", 1).await;
+    let refused = output.clone();
+    let refusing =
+        job.kafka.intercept(move |_| Action::TopicError(refused.clone(), ResponseError::NotEnoughReplicas.code()));
+    job.send_good(0, 0..1).await;
+    let flow = job.flow().filter(|payment| payment.partition() == 0);
+    let flow = flow.validate(|payment| if payment.redrives() == 0 { Err("not yet") } else { Ok(()) });
+    let handle = job.spawn(flow.map(|payment| payment.id.clone()).produce(&output, text())).await;
+    let letter = job.kafka.wait_for(&job.dlq, 1).await.remove(0);
+    let topic_id = job.kafka.client().topic(&job.dlq).await.unwrap().id;
+    let id = klamm_dlq::LetterId { topic_id, partition: 0, offset: 0 }.to_string();
+    let headers = [("dlq.action", "redrive"), ("dlq.redrives", "1"), ("dlq.previous", &id)];
+    let copy = headers.iter().fold(letter, |copy, (name, value)| copy.with_header(*name, Some(value.as_bytes())));
+    job.kafka.send(&job.retry, [copy]).await;
+
+    let is_held = async || handle.status().partition(&job.retry, 0).is_some_and(|lane| !lane.holds.is_empty());
+    eventually("a hold on the retry partition", is_held).await;
+    let_commits_pass(&job, 1).await;
+    assert_eq!(job.kafka.read(&job.retry).await.len(), 1, "a restart would pass over the copy, and lose its output");
+
+    drop(refusing);
+    assert_eq!(job.kafka.wait_for(&job.retry, 2).await[1].header_text("dlq.action"), Some("done"));
+    assert_eq!(texts(&job, &output).await, ["p-0"]);
+}
+
+#[tokio::test]
 async fn a_route_chooses_topic_key_and_headers_and_waits_for_a_topic_that_is_missing() {
     let job = Job::new(1).await;
     let (present, absent) = (job.kafka.topic("present", 1).await, unique("absent"));

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use klamm_dlq::{Cause, Origin, Reason};
 use klamm_schema::Invalid;
 
-use super::holds::CLOSING;
+use super::holds::{CLOSING, NO_CALL};
 use super::{Exit, Input, Lane, Placement};
 use crate::testing::Outcome;
 use crate::{Failure, exec};
@@ -81,6 +81,8 @@ impl Lane {
         if let Some(envelope) = &input.envelope
             && let (Some(retry), Some(partition)) = (self.source.topics.retry(), envelope.ledger_partition())
         {
+            // A copy with a marker is not handled again, so its output must be safe first.
+            Box::pin(self.output_acknowledged()).await?;
             Box::pin(self.room_for_letter()).await?;
             if let Some(marker) = self.scribe.lock().done(envelope, self.runtime.env.now_ms()) {
                 self.letters.send(retry, Placement::Partition(partition), marker, input.offset);
@@ -137,6 +139,19 @@ impl Lane {
         if let Some(unlogged) = self.progress.count_dead_letter(reason.as_str(), now) {
             let (partition, error) = (&self.partition, self.describe(fault));
             tracing::warn!(%partition, offset, %reason, ?error, unlogged, dlq, "dead letter");
+        }
+    }
+
+    /// A lane that is closing waits too, unless it is held, as it is while its writes fail.
+    async fn output_acknowledged(&self) -> Result<(), Exit> {
+        let given_up = async {
+            self.holds.until_any(CLOSING).await;
+            self.holds.until_any(NO_CALL).await;
+        };
+        tokio::select! {
+            biased;
+            () = self.output.flush() => Ok(()),
+            () = given_up => Err(Exit::Closed),
         }
     }
 
