@@ -72,7 +72,8 @@ def parse() -> argparse.Namespace:
             parser.error(f"--with {text}: expected a name of letters, digits and dashes, then `=` and a program")
         outsiders.append(Contender(name, shlex.split(command)))
     names = [contender.name for contender in PEERS + outsiders]
-    if unknown := set(args.scenario) - set(SCENARIOS) | set(args.only or []) - set(names) | set(args.codec) - set(CODECS):
+    choices = [(args.scenario, list(SCENARIOS)), (args.only or [], names), (args.codec, CODECS)]
+    if unknown := {word for given, known in choices for word in given if word not in known}:
         parser.error(f"unknown: {', '.join(sorted(unknown))}")
     if len(set(names)) < len(names):
         parser.error("two contenders have one name")
@@ -182,8 +183,6 @@ def main() -> int:
     if args.json:
         print(json.dumps({"seed": args.seed, "rounds": args.rounds, "results": results}, indent=2))
     else:
-        print(
-            f"Medians of {args.rounds} round(s); seed {args.seed}, {os.cpu_count()} cores shared with the broker.\n"
-        )
+        print(f"Medians of {args.rounds} round(s); seed {args.seed}, {os.cpu_count()} cores shared with the broker.\n")
         print("\n".join(map(table, results)), end="")
     return int(any(row["failure"] for result in results for row in result["contenders"]))
