@@ -39,6 +39,17 @@ async fn let_commits_pass(job: &Job, partition: i32) {
     }
 }
 
+/// Waits for a dead letter, and queues its copy as a redrive would. Returns the letter's id.
+async fn redrive_first_letter(job: &Job) -> String {
+    let letter = job.kafka.wait_for(&job.dlq, 1).await.remove(0);
+    let topic_id = job.kafka.client().topic(&job.dlq).await.unwrap().id;
+    let id = klamm_dlq::LetterId { topic_id, partition: 0, offset: 0 }.to_string();
+    let headers = [("dlq.action", "redrive"), ("dlq.redrives", "1"), ("dlq.previous", &id)];
+    let copy = headers.iter().fold(letter, |copy, (name, value)| copy.with_header(*name, Some(value.as_bytes())));
+    job.kafka.send(&job.retry, [copy]).await;
+    id
+}
+
 /// Keeps every write from the broker until the result is dropped.
 fn withhold_writes(job: &Job) -> impl Sized + use<> {
     let (release, released) = tokio::sync::watch::channel(());

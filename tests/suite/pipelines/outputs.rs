@@ -5,7 +5,7 @@ use klamm::prelude::*;
 use klamm::{HoldReason, Route};
 use support::{Action, Job, Message, eventually, unique};
 
-use super::{highest_commit, let_commits_pass, reasons, refusal, withhold_writes};
+use super::{highest_commit, let_commits_pass, reasons, redrive_first_letter, refusal, withhold_writes};
 
 /// Writes the id of each payment in partition 0 to `output`, and drops the others. Each run of its steps is a call.
 fn ids_to(job: &Job, output: &str) -> Pipeline {
@@ -99,12 +99,7 @@ async fn a_redrive_is_not_marked_done_before_its_output_is_acknowledged() {
     let flow = job.flow().filter(|payment| payment.partition() == 0);
     let flow = flow.validate(|payment| if payment.redrives() == 0 { Err("not yet") } else { Ok(()) });
     let handle = job.spawn(flow.map(|payment| payment.id.clone()).produce(&output, text())).await;
-    let letter = job.kafka.wait_for(&job.dlq, 1).await.remove(0);
-    let topic_id = job.kafka.client().topic(&job.dlq).await.unwrap().id;
-    let id = klamm_dlq::LetterId { topic_id, partition: 0, offset: 0 }.to_string();
-    let headers = [("dlq.action", "redrive"), ("dlq.redrives", "1"), ("dlq.previous", &id)];
-    let copy = headers.iter().fold(letter, |copy, (name, value)| copy.with_header(*name, Some(value.as_bytes())));
-    job.kafka.send(&job.retry, [copy]).await;
+    redrive_first_letter(&job).await;
 
     let is_held = async || handle.status().partition(&job.retry, 0).is_some_and(|lane| !lane.holds.is_empty());
     eventually("a hold on the retry partition", is_held).await;

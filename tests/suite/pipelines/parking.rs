@@ -6,7 +6,7 @@ use klamm::HoldReason;
 use klamm::prelude::*;
 use support::{Job, Message, eventually};
 
-use super::reasons;
+use super::{reasons, redrive_first_letter};
 
 fn parked(job: &Job, seconds: u64) -> String {
     format!("{}.{}.parked.{seconds}s", job.topic, job.group)
@@ -80,12 +80,7 @@ async fn a_redrive_that_is_parked_and_then_passes_is_marked_done() {
         _ => Ok(()),
     });
     job.spawn(pipeline.parking_lot([Duration::from_secs(1)])).await;
-    let letter = job.kafka.wait_for(&job.dlq, 1).await.remove(0);
-    let topic_id = job.kafka.client().topic(&job.dlq).await.unwrap().id;
-    let id = klamm_dlq::LetterId { topic_id, partition: 0, offset: 0 }.to_string();
-    let headers = [("dlq.action", "redrive"), ("dlq.redrives", "1"), ("dlq.previous", &id)];
-    let copy = headers.iter().fold(letter, |copy, (name, value)| copy.with_header(*name, Some(value.as_bytes())));
-    job.kafka.send(&job.retry, [copy]).await;
+    let id = redrive_first_letter(&job).await;
 
     eventually("the parked copy", async || job.calls.handled(0) == [0]).await;
     let marker = job.kafka.wait_for(&job.retry, 2).await.remove(1);
