@@ -56,6 +56,7 @@ def run(cluster: Cluster, scenario: Scenario, workload: Workload, contender: Con
         "SCHEMA_REGISTRY_URL": cluster.registry,
         "RACE_TOPIC": topic,
         "RACE_GROUP": group,
+        "RACE_PARTITIONS": str(scenario.partitions),
         "RACE_GOOD": str(workload.good),
         "RACE_LATENCY": str(int(scenario.live)),
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use klamm::prelude::*;
 
-use crate::handler::{Payment, Totals, env};
+use crate::handler::{Payment, Tally, env};
 
 #[cfg(feature = "mimalloc")]
 #[global_allocator]
@@ -18,12 +18,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[global_allocator]
 static ALLOCATOR: rusty_alloc_api::RustyAlloc = rusty_alloc_api::RustyAlloc;
 
-/// Those of the widest scenario.
-const MOST_PARTITIONS: usize = 1008;
-
 #[tokio::main]
 async fn main() -> Result<(), klamm::Error> {
-    let tally: &'static Totals<MOST_PARTITIONS> = Box::leak(Box::new(Totals::from_env()));
+    let tally: &'static Tally = Box::leak(Box::new(Tally::from_env()));
     let flow = Pipeline::group(env("RACE_GROUP")).consume(env("RACE_TOPIC"), avro::<Payment>());
     let argument = std::env::args().nth(1);
     if std::env::var("RACE_REST").is_ok() {

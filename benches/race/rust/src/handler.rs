@@ -59,22 +59,21 @@ struct Lane {
     latencies: Mutex<Vec<i64>>,
 }
 
-pub type Tally = Totals<PARTITIONS>;
-
-pub struct Totals<const LANES: usize> {
+pub struct Tally {
     good: i64,
     latency: bool,
     first_record_ns: OnceLock<i64>,
-    lanes: [Lane; LANES],
+    lanes: Vec<Lane>,
 }
 
-impl<const LANES: usize> Totals<LANES> {
+impl Tally {
     pub fn from_env() -> Self {
+        let partitions = env("RACE_PARTITIONS").parse().expect("RACE_PARTITIONS is a number");
         Self {
             good: env("RACE_GOOD").parse().expect("RACE_GOOD is a number"),
             latency: std::env::var("RACE_LATENCY").is_ok_and(|value| value == "1"),
             first_record_ns: OnceLock::new(),
-            lanes: std::array::from_fn(|_| Lane::default()),
+            lanes: std::iter::repeat_with(Lane::default).take(partitions).collect(),
         }
     }
 
