@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::varint;
+use super::varint::{self, Scan, Span};
 
 /// The headers of one record. Names may repeat, and need not be UTF-8.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -27,7 +27,7 @@ impl<'a> Headers<'a> {
     /// Each name and value, in order.
     #[inline]
     pub fn iter(&self) -> HeaderIter<'a> {
-        HeaderIter(*self)
+        HeaderIter { left: self.count, scan: Scan { bytes: self.encoded, at: 0 } }
     }
 
     /// How many there are.
@@ -43,7 +43,11 @@ impl<'a> Headers<'a> {
     }
 
     /// The value of the last header of this name. The inner `None` is a null value.
+    #[inline]
     pub fn last(&self, name: &str) -> Option<Option<&'a [u8]>> {
+        if self.encoded.len() <= name.len() {
+            return None;
+        }
         self.iter().filter(|(found, _)| *found == name.as_bytes()).map(|(_, value)| value).last()
     }
 }
@@ -65,29 +69,33 @@ impl fmt::Debug for Headers<'_> {
 }
 
 /// Walks [`Headers`].
-#[derive(Clone, Debug)]
-pub struct HeaderIter<'a>(Headers<'a>);
+#[derive(Clone)]
+pub struct HeaderIter<'a> {
+    left: usize,
+    scan: Scan<'a>,
+}
 
 impl<'a> Iterator for HeaderIter<'a> {
     type Item = (&'a [u8], Option<&'a [u8]>);
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        self.0.count = self.0.count.checked_sub(1)?;
-        take(&mut self.0.encoded)
+        self.left = self.left.checked_sub(1)?;
+        let (name, value) = next(&mut self.scan)?;
+        Some((name.of(self.scan.bytes)?, value.of(self.scan.bytes)))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.0.count, Some(self.0.count))
+        (self.left, Some(self.left))
     }
 }
 
 impl ExactSizeIterator for HeaderIter<'_> {}
 
-/// Takes one header off the front of `input`.
+/// Reads one header's name and value.
 #[inline(always)]
-pub(super) fn take<'a>(input: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
-    Some((varint::take_bytes(input)??, varint::take_bytes(input)?))
+pub(super) fn next(scan: &mut Scan<'_>) -> Option<(Span, Span)> {
+    Some((scan.required()?, scan.nullable()?))
 }
 
 /// Headers being written. Clear it and use it again, and nothing is allocated.

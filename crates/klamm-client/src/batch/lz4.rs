@@ -1,9 +1,10 @@
-//! The lz4 frame around `lz4_flex`'s blocks.
+//! The lz4 frame around blocks that `lz4_flex` writes and `lz4rip` reads, in two thirds of the former's time.
 //!
-//! That crate's own frame reader allocates two blocks of up to 4 MiB for each frame, and copies its output once more.
+//! Their own frame readers allocate blocks of up to 4 MiB for each frame, and copy their output once more.
 
 use bytes::Buf;
-use lz4_flex::block::{self, CompressTable, DecompressError};
+use lz4_flex::block::{self, CompressTable};
+use lz4rip::block::{DecompressError, decompress_into, decompress_into_with_dict};
 
 use super::buffer::Buffer;
 use super::codec::{Refusal, take};
@@ -11,7 +12,7 @@ use super::codec::{Refusal, take};
 const MAGIC: u32 = 0x184D_2204;
 
 /// The magic, then "independent blocks of 64 KiB" and its checksum. Kafka refuses linked blocks.
-const OUR_HEADER: [u8; 7] = [0x04, 0x22, 0x4D, 0x18, 0x60, 0x40, 0x82];
+pub(super) const OUR_HEADER: [u8; 7] = [0x04, 0x22, 0x4D, 0x18, 0x60, 0x40, 0x82];
 const OUR_BLOCK_BYTES: usize = 64 << 10;
 
 const VERSION_MASK: u8 = 0xC0;
@@ -51,11 +52,8 @@ pub(super) fn decompress(mut input: &[u8], out: &mut Buffer) -> Result<(), Refus
 fn decompress_block(block: &[u8], linked: bool, out: &mut Buffer) -> Result<(), Refusal> {
     loop {
         let (written, room) = out.parts();
-        let result = if linked {
-            block::decompress_into_with_dict(block, room, written)
-        } else {
-            block::decompress_into(block, room)
-        };
+        let result =
+            if linked { decompress_into_with_dict(block, room, written) } else { decompress_into(block, room) };
         match result {
             Ok(length) => {
                 out.advance(length);

@@ -4,9 +4,10 @@ use std::fmt;
 
 use bytes::Bytes;
 
+use super::corrupt;
 use super::headers::{self, Headers};
 use super::raw::BatchHeader;
-use super::{corrupt, varint};
+use super::varint::{Scan, Span};
 use crate::error::Result;
 
 /// The checked, decompressed records of one batch.
@@ -40,26 +41,6 @@ pub struct Slot {
     header_count: u32,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Span {
-    end: u32,
-    /// -1 for null.
-    length: i32,
-}
-
-impl Span {
-    #[inline(always)]
-    fn new(field: Option<&[u8]>, end: usize) -> Self {
-        Self { end: end as u32, length: field.map_or(-1, |field| field.len() as i32) }
-    }
-
-    #[inline(always)]
-    fn of(self, records: &[u8]) -> Option<&[u8]> {
-        let (end, length) = (self.end as usize, usize::try_from(self.length).ok()?);
-        Some(&records[end - length..end])
-    }
-}
-
 /// One record, borrowed from its batch.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct RecordRef<'a> {
@@ -88,8 +69,9 @@ impl Batch {
         let fields = [record.key, record.value, Some(record.headers.encoded())];
         let mut records = Vec::with_capacity(fields.iter().flatten().map(|field| field.len()).sum());
         let [key, value, headers] = fields.map(|field| {
-            records.extend_from_slice(field.unwrap_or_default());
-            Span::new(field, records.len())
+            let (Some(field), start) = (field, records.len() as u32) else { return Span::NULL };
+            records.extend_from_slice(field);
+            Span { start, end: records.len() as u32 }
         });
         let RecordRef { offset, timestamp, .. } = record;
         let batch = Self {
@@ -142,27 +124,24 @@ impl Batch {
 
     #[inline(always)]
     fn parse(&self, cursor: &mut Cursor) -> Option<Slot> {
-        let mut rest = self.records.get(cursor.at as usize..)?;
-        let (_attributes, mut body) = varint::take_bytes(&mut rest)??.split_first()?;
-        let end = self.records.len() - rest.len();
-        let timestamp_delta = varint::take(&mut body)?;
-        let delta = varint::take(&mut body)?;
-        if delta < i64::from(cursor.least_delta) || delta > i64::from(self.last_offset_delta) {
+        let Span { start, end } = Scan { bytes: &self.records, at: cursor.at as usize }.required()?;
+        // A record's first byte holds attributes, of which Kafka has defined none.
+        let mut body = Scan { bytes: self.records.get(..end as usize)?, at: start as usize + 1 };
+        let (timestamp_delta, delta) = (body.number()?, body.count()?);
+        if delta < cursor.least_delta || i64::from(delta) > i64::from(self.last_offset_delta) {
             return None;
         }
-        let key = Span::new(varint::take_bytes(&mut body)?, end - body.len());
-        let value = Span::new(varint::take_bytes(&mut body)?, end - body.len());
-        let header_count = u32::try_from(varint::take(&mut body)?).ok()?;
-        let headers = Span::new(Some(body), end);
+        let (key, value, header_count) = (body.nullable()?, body.nullable()?, body.count()?);
+        let headers = Span { start: body.at as u32, end };
         for _ in 0..header_count {
-            headers::take(&mut body)?;
+            headers::next(&mut body)?;
         }
-        if !body.is_empty() {
+        if body.at != body.bytes.len() {
             return None;
         }
-        *cursor = Cursor { at: end as u32, left: cursor.left - 1, least_delta: delta as u32 + 1 };
+        *cursor = Cursor { at: end, left: cursor.left - 1, least_delta: delta + 1 };
         let timestamp = self.append_time.unwrap_or(self.base_timestamp.wrapping_add(timestamp_delta));
-        Some(Slot { offset: self.base_offset + delta, timestamp, key, value, headers, header_count })
+        Some(Slot { offset: self.base_offset + i64::from(delta), timestamp, key, value, headers, header_count })
     }
 
     /// The record at a slot of this batch.

@@ -142,8 +142,8 @@ fn varints_of_every_width_survive() {
         let mut bytes = Vec::new();
         varint::put(&mut bytes, value);
         assert_eq!(bytes.len(), varint::size(value));
-        assert_eq!(varint::take(&mut &bytes[..]), Some(value));
-        assert_eq!(varint::take(&mut &bytes[..bytes.len() - 1]), None);
+        assert_eq!(varint::Scan { bytes: &bytes, at: 0 }.number(), Some(value));
+        assert_eq!(varint::Scan { bytes: &bytes[..bytes.len() - 1], at: 0 }.number(), None);
     }
 }
 
@@ -255,6 +255,48 @@ fn lz4_frames_with_any_options_are_read() {
         encoder.write_all(&payload).unwrap();
         assert!(read(&wrap(&encoder.finish().unwrap(), Compression::Lz4, 250), LIMIT).unwrap() == records, "{options}");
     }
+}
+
+/// Plain text with literals and matches of every length, some of them overlapping what they copy.
+fn repetitive(rng: &mut Rng) -> Vec<u8> {
+    let mut text = vec![rng.u8(..)];
+    for _ in 0..rng.usize(..200) {
+        let length = rng.usize(..600) >> rng.u8(..8);
+        let distance = (rng.usize(..text.len()) >> rng.u8(..12)) + 1;
+        let is_match = rng.bool();
+        for _ in 0..length {
+            text.push(if is_match { text[text.len() - distance] } else { rng.u8(..) });
+        }
+    }
+    text
+}
+
+/// Buffers are reused, so a block that could read past what it wrote would show another batch's bytes.
+#[test]
+fn a_whole_or_mangled_lz4_block_gives_what_another_decoder_gives_or_an_error() {
+    let mut mangled_yet_read = 0;
+    for seed in 0..1_500 {
+        let mut rng = Rng::with_seed(seed);
+        let text = repetitive(&mut rng);
+        let mut block = lz4_flex::block::compress(&text);
+        let changes = rng.u8(..3);
+        for _ in 0..changes {
+            let at = rng.usize(..block.len());
+            block[at] = if rng.bool() { 0 } else { rng.u8(..) };
+        }
+        let frame = [&lz4::OUR_HEADER[..], &(block.len() as u32).to_le_bytes(), &block, &[0; 4]].concat();
+        let limit = text.len() + if rng.bool() { 0 } else { 100_000 };
+        let mut out = buffer::Buffer::new(limit);
+        out.parts().1.fill(0xEE);
+        let ours = lz4::decompress(&frame, &mut out).ok().map(|()| out.as_ref());
+        if changes == 0 {
+            assert!(ours == Some(&text), "seed {seed}");
+        } else if ours.is_some() {
+            assert!(ours == lz4_flex::block::decompress(&block, limit).ok().as_deref(), "seed {seed}");
+            mangled_yet_read += 1;
+        }
+    }
+    assert!((300..950).contains(&mangled_yet_read), "{mangled_yet_read}");
 }
 
 #[test]
