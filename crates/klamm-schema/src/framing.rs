@@ -19,7 +19,8 @@ pub struct SchemaId(pub(crate) Id);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Id {
     Number(u32),
-    Guid(Uuid),
+    /// In two words, which stay in registers where 16 bytes would not.
+    Guid(u64, u64),
 }
 
 impl SchemaId {
@@ -27,7 +28,7 @@ impl SchemaId {
     pub fn number(self) -> Option<u32> {
         match self.0 {
             Id::Number(number) => Some(number),
-            Id::Guid(_) => None,
+            Id::Guid(..) => None,
         }
     }
 
@@ -37,10 +38,16 @@ impl SchemaId {
         Frame::read(payload).ok().map(|frame| frame.id)
     }
 
+    #[inline]
+    pub(crate) fn guid(guid: Uuid) -> Self {
+        let (high, low) = guid.as_u64_pair();
+        Self(Id::Guid(high, low))
+    }
+
     pub(crate) fn write(self, into: &mut Vec<u8>) {
         match self.0 {
             Id::Number(number) => into.extend([0].into_iter().chain(number.to_be_bytes())),
-            Id::Guid(guid) => into.extend([1].into_iter().chain(guid.into_bytes())),
+            Id::Guid(high, low) => into.extend([1].into_iter().chain(Uuid::from_u64_pair(high, low).into_bytes())),
         }
     }
 }
@@ -53,9 +60,9 @@ impl From<u32> for SchemaId {
 
 impl fmt::Display for SchemaId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
+        match self.0 {
             Id::Number(number) => number.fmt(f),
-            Id::Guid(guid) => guid.fmt(f),
+            Id::Guid(high, low) => Uuid::from_u64_pair(high, low).fmt(f),
         }
     }
 }
@@ -72,7 +79,7 @@ pub(crate) struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn read(payload: Payload<'a>) -> Result<Self, Invalid> {
         let bytes = payload.required()?;
         let name = header_name(payload.is_key());
@@ -86,17 +93,16 @@ impl<'a> Frame<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn split_id(bytes: &[u8]) -> Option<(SchemaId, &[u8])> {
     match bytes {
         [0, a @ ..0x80, b, c, d, rest @ ..] => Some((u32::from_be_bytes([*a, *b, *c, *d]).into(), rest)),
-        [1, rest @ ..] => {
-            rest.split_first_chunk().map(|(guid, rest)| (SchemaId(Id::Guid(Uuid::from_bytes(*guid))), rest))
-        }
+        [1, rest @ ..] => rest.split_first_chunk().map(|(guid, rest)| (SchemaId::guid(Uuid::from_bytes(*guid)), rest)),
         _ => None,
     }
 }
 
+#[cold]
 fn refuse(bytes: &[u8], header: Option<&str>) -> Invalid {
     let message = match bytes {
         [] => "expected a magic byte and a schema id, found no bytes",

@@ -100,7 +100,7 @@ impl<T> fmt::Debug for Avro<T> {
 impl<T: DeserializeOwned + Send + 'static> Decoder for Avro<T> {
     type Value = T;
 
-    #[inline]
+    #[inline(always)]
     fn decode(&mut self, payload: Payload<'_>) -> Verdict<T> {
         let (frame, plan) = decoded!(self.writers.open(payload, Some(Format::Avro), |schema| match &self.reader {
             Some(reader) => reader.plan_for(schema),

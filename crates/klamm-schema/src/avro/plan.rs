@@ -119,14 +119,19 @@ pub(crate) fn short(name: &str) -> &str {
 
 impl Record {
     /// Whether a struct with these fields can take the record's in turn, with no look at their names.
-    #[inline]
+    #[inline(always)]
     pub fn lines_up_with(&self, names: &'static [&'static str]) -> bool {
-        let twin = self.twin.get_or_init(|| {
+        let twin = self.twin.get().unwrap_or_else(|| self.meet(names));
+        twin.is_some_and(|twin| std::ptr::eq(twin, names))
+    }
+
+    #[cold]
+    fn meet(&self, names: &'static [&'static str]) -> &Option<&'static [&'static str]> {
+        self.twin.get_or_init(|| {
             let read =
                 self.fields.iter().map(|field| (!matches!(field.source, Source::Dropped)).then_some(&*field.name));
             read.eq(names.iter().copied().map(Some)).then_some(names)
-        });
-        twin.is_some_and(|twin| std::ptr::eq(twin, names))
+        })
     }
 
     /// Debezium's form for a decimal whose column has no fixed scale.

@@ -101,6 +101,13 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// The number ahead and what follows it, if it is from 0 to 63. It then takes one byte, whose lowest bit is its sign.
+    #[inline(always)]
+    fn small(&self) -> Option<(usize, &'a [u8])> {
+        let (byte, rest) = self.input.split_first()?;
+        (byte & 0x81 == 0).then_some((usize::from(byte >> 1), rest))
+    }
+
     fn long_varint(&mut self, cut_short: &'static str) -> Result<u64> {
         // Up to eight bytes are read as one word, with no branch on their number.
         if let Some(word) = self.input.first_chunk().copied().map(u64::from_le_bytes)
@@ -188,10 +195,8 @@ impl<'a> Reader<'a> {
 
     #[inline(always)]
     pub fn string(&mut self) -> Result<&'a str> {
-        // A length of under 64 takes one byte, whose lowest bit is its sign.
-        if let [length, rest @ ..] = self.input
-            && length & 0x81 == 0
-            && let Some((bytes, rest)) = rest.split_at_checked(usize::from(length >> 1))
+        if let Some((length, rest)) = self.small()
+            && let Some((bytes, rest)) = rest.split_at_checked(length)
             && is_ascii(bytes)
             && let Some(ahead) = self.ascii.get(self.ascii.len().wrapping_sub(self.input.len() - 1)..)
             && let Some(text) = ahead.get(..bytes.len())
@@ -244,6 +249,17 @@ impl<'a> Reader<'a> {
     /// The number of items in the next block of an array or map. Zero ends it.
     #[inline(always)]
     pub fn block(&mut self) -> Result<usize> {
+        if let Some((count, rest)) = self.small()
+            && self.left.count(count).is_ok()
+        {
+            self.input = rest;
+            return Ok(count);
+        }
+        self.any_block()
+    }
+
+    #[inline(never)]
+    fn any_block(&mut self) -> Result<usize> {
         let remaining = self.input.len();
         let count = unzigzag(self.varint(cut_short!("the item count of an array or map"))?);
         if count < 0 && self.varint(cut_short!("the size of a block"))? & 1 == 1 {

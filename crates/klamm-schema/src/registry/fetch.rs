@@ -56,7 +56,7 @@ pub(super) async fn run(client: &Client, query: &Query, was_missing: bool) -> Ou
             (Err(Refusal { not_found: Some(_), cause }), Wanted::Latest | Wanted::Existing(_)) => {
                 break format!("{cause}; register it, or give the encoder .schema(..) and .register()");
             }
-            (Err(Refusal { cause, .. }), Wanted::Id(SchemaId(Id::Guid(_)))) if cause == NO_SUCH_PATH => {
+            (Err(Refusal { cause, .. }), Wanted::Id(SchemaId(Id::Guid(..)))) if cause == NO_SUCH_PATH => {
                 break format!("{cause}, or skip the record if this registry has no GUIDs");
             }
             (Err(refusal), _) => break refusal.cause,
@@ -110,7 +110,7 @@ fn contents(answer: RawRegisteredSchema, subject: &str) -> Result<Supplied, Stri
 
 async fn complete(client: &Client, query: &Query, answer: Answer) -> Result<Schema, String> {
     let Answer { schema: answer, encryption } = answer;
-    let guid = answer.guid.as_ref().and_then(|guid| guid.parse().ok()).map(|guid| SchemaId(Id::Guid(guid)));
+    let guid = answer.guid.as_ref().and_then(|guid| guid.parse().ok()).map(SchemaId::guid);
     let id = match &query.wanted {
         Wanted::Id(id) => *id,
         _ => answer.id.ok_or("its answer has no id; check the URL")?.into(),

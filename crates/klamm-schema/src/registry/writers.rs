@@ -37,14 +37,14 @@ fn query(payload: Payload<'_>, id: SchemaId) -> Query {
 }
 
 impl<P> Writers<P> {
-    #[inline]
+    #[inline(always)]
     fn position(&self, payload: Payload<'_>, id: SchemaId) -> Option<usize> {
         let matches = |it: &Writer<P>| it.id == id && it.is_key == payload.is_key() && *it.topic == *payload.topic();
         self.known.iter().position(matches)
     }
 
     /// Takes the payload apart, and finds what was prepared for its schema, which must be in `format` if one is given.
-    #[inline]
+    #[inline(always)]
     pub fn open<'a>(
         &mut self,
         payload: Payload<'a>,
@@ -60,6 +60,7 @@ impl<P> Writers<P> {
     }
 
     #[cold]
+    #[inline(never)]
     fn learn(
         &mut self,
         payload: Payload<'_>,

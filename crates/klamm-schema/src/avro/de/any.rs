@@ -76,9 +76,9 @@ impl<'a> De<'_, 'a> {
             Node::Array(item) => collections::array(settled.reader, item, visitor),
             Node::Map(value) => collections::map(settled.reader, value, visitor),
             Node::Record(index) => {
-                let fields = settled.reader.records[*index].fields.iter();
-                let size = fields.map(|field| field.name.len() + NAMED_FIELD_SIZE).sum();
-                collections::record(settled.reader, *index, size, visitor)
+                let record = &settled.reader.records[*index];
+                let size = record.fields.iter().map(|field| field.name.len() + NAMED_FIELD_SIZE).sum();
+                collections::record(settled.reader, record, size, visitor)
             }
             _ => visit(settled.leaf()?, visitor),
         }

@@ -11,37 +11,93 @@ use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::De;
 use crate::avro::error::{Error, Result, index};
-use crate::avro::plan::{Field, Node, Source};
+use crate::avro::plan::{Field, Node, Record, Source};
 use crate::avro::reader::Reader;
 
 /// `size` is what the value will take in memory.
 #[inline]
 pub(super) fn record<'a, V: Visitor<'a>>(
     reader: &mut Reader<'a>,
-    index: usize,
+    record: &'a Record,
     size: usize,
     visitor: V,
 ) -> Result<V::Value> {
-    visitor.visit_map(Fields::open(reader, index, size, Some(&UNREAD))?)
+    visitor.visit_map(Fields::open(reader, record, size)?)
 }
 
 /// For a struct whose fields line up with the record's. A derived visitor then has no names to match.
 #[inline]
 pub(super) fn record_in_turn<'a, V: Visitor<'a>>(
     reader: &mut Reader<'a>,
-    index: usize,
+    record: &'a Record,
     visitor: V,
 ) -> Result<V::Value> {
-    visitor.visit_seq(Fields::open(reader, index, size_of::<V::Value>(), None)?)
+    visitor.visit_seq(InTurn::open(reader, record, size_of::<V::Value>())?)
 }
 
 /// Stands for the current field until a visitor asks for the first.
 static UNREAD: Field =
     Field { name: String::new(), node: Node::Null, source: Source::Written, aliases: Vec::new(), default: None };
 
-struct Fields<'r, 'a> {
+/// The fields of a record, as a sequence.
+struct InTurn<'r, 'a> {
     reader: &'r mut Reader<'a>,
     rest: slice::Iter<'a, Field>,
+}
+
+impl<'r, 'a> InTurn<'r, 'a> {
+    #[inline(always)]
+    fn open(reader: &'r mut Reader<'a>, record: &'a Record, size: usize) -> Result<Self> {
+        reader.descend(record.fields.len(), size + record.defaults_size)?;
+        Ok(Self { reader, rest: record.fields.iter() })
+    }
+
+    #[inline(always)]
+    fn read<S: DeserializeSeed<'a>>(&mut self, field: &'a Field, seed: S) -> Result<S::Value> {
+        match &field.source {
+            Source::Default(encoded) => default(self.reader, &field.node, encoded, seed),
+            _ => seed.deserialize(De { reader: self.reader, node: &field.node }),
+        }
+    }
+}
+
+impl Drop for InTurn<'_, '_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.reader.left.ascend();
+        self.reader.derailed |= self.rest.len() > 0;
+    }
+}
+
+impl<'a> SeqAccess<'a> for InTurn<'_, 'a> {
+    type Error = Error;
+
+    #[inline(always)]
+    fn next_element_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Result<Option<S::Value>> {
+        let Some(field) = self.rest.next() else { return Ok(None) };
+        let remaining = self.reader.input.len();
+        match self.read(field, seed) {
+            Ok(value) => Ok(Some(value)),
+            Err(error) => Err(field_failed(self.reader, remaining, field, error)),
+        }
+    }
+
+    #[inline(always)]
+    fn next_element<T: serde::Deserialize<'a>>(&mut self) -> Result<Option<T>> {
+        self.next_element_seed(PhantomData)
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn field_failed(reader: &mut Reader<'_>, remaining: usize, field: &Field, error: Error) -> Error {
+    reader.give_up(remaining, &field.name);
+    error
+}
+
+/// The fields of a record, by name.
+struct Fields<'r, 'a> {
+    turn: InTurn<'r, 'a>,
     /// The field being read, if any is.
     current: Option<&'a Field>,
     /// The bytes that were left at its start.
@@ -50,41 +106,17 @@ struct Fields<'r, 'a> {
 
 impl<'r, 'a> Fields<'r, 'a> {
     #[inline]
-    fn open(reader: &'r mut Reader<'a>, index: usize, size: usize, current: Option<&'a Field>) -> Result<Self> {
-        let record = &reader.records[index];
-        reader.descend(record.fields.len(), size + record.defaults_size)?;
-        Ok(Self { remaining: reader.input.len(), reader, rest: record.fields.iter(), current })
+    fn open(reader: &'r mut Reader<'a>, record: &'a Record, size: usize) -> Result<Self> {
+        Ok(Self { remaining: reader.input.len(), turn: InTurn::open(reader, record, size)?, current: Some(&UNREAD) })
     }
 }
 
 impl Drop for Fields<'_, '_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.reader.left.ascend();
         if let Some(field) = self.current {
-            self.reader.give_up(self.remaining, &field.name);
+            self.turn.reader.give_up(self.remaining, &field.name);
         }
-        self.reader.derailed |= self.rest.len() > 0;
-    }
-}
-
-impl<'a> SeqAccess<'a> for Fields<'_, 'a> {
-    type Error = Error;
-
-    #[inline(always)]
-    fn next_element_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        (self.current, self.remaining) = (self.rest.next(), self.reader.input.len());
-        if self.current.is_none() {
-            return Ok(None);
-        }
-        let value = self.next_value_seed(seed)?;
-        self.current = None;
-        Ok(Some(value))
-    }
-
-    #[inline(always)]
-    fn next_element<T: serde::Deserialize<'a>>(&mut self) -> Result<Option<T>> {
-        self.next_element_seed(PhantomData)
     }
 }
 
@@ -94,9 +126,9 @@ impl<'a> MapAccess<'a> for Fields<'_, 'a> {
     #[inline(always)]
     fn next_key_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         loop {
-            (self.current, self.remaining) = (self.rest.next(), self.reader.input.len());
+            (self.current, self.remaining) = (self.turn.rest.next(), self.turn.reader.input.len());
             match self.current {
-                Some(Field { source: Source::Dropped, node, .. }) => self.reader.skip(node)?,
+                Some(Field { source: Source::Dropped, node, .. }) => self.turn.reader.skip(node)?,
                 Some(field) => return seed.deserialize(BorrowedStrDeserializer::new(&field.name)).map(Some),
                 None => return Ok(None),
             }
@@ -105,11 +137,7 @@ impl<'a> MapAccess<'a> for Fields<'_, 'a> {
 
     #[inline(always)]
     fn next_value_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Result<S::Value> {
-        let field = self.current.unwrap_or(&UNREAD);
-        match &field.source {
-            Source::Default(encoded) => default(self.reader, &field.node, encoded, seed),
-            _ => seed.deserialize(De { reader: self.reader, node: &field.node }),
-        }
+        self.turn.read(self.current.unwrap_or(&UNREAD), seed)
     }
 
     #[inline(always)]
@@ -123,7 +151,7 @@ impl<'a> MapAccess<'a> for Fields<'_, 'a> {
     }
 
     fn size_hint(&self) -> Option<usize> {
-        Some(self.rest.len())
+        Some(self.turn.rest.len())
     }
 }
 

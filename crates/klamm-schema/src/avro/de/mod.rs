@@ -25,7 +25,7 @@ pub(crate) struct Scratch {
 }
 
 impl Plan {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read<T: DeserializeOwned>(
         &self,
         frame: Frame<'_>,
@@ -163,12 +163,12 @@ impl<'a> Deserializer<'a> for De<'_, 'a> {
         names: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value> {
-        match self.node {
-            Node::Record(index) if self.reader.in_turn && self.reader.records[*index].lines_up_with(names) => {
-                collections::record_in_turn(self.reader, *index, visitor)
-            }
-            Node::Record(index) => collections::record(self.reader, *index, size_of::<V::Value>(), visitor),
-            _ => self.structure(visitor),
+        let Node::Record(index) = self.node else { return self.structure(visitor) };
+        let record = &self.reader.records[*index];
+        if self.reader.in_turn && record.lines_up_with(names) {
+            collections::record_in_turn(self.reader, record, visitor)
+        } else {
+            collections::record(self.reader, record, size_of::<V::Value>(), visitor)
         }
     }
 
