@@ -40,6 +40,11 @@ pub(crate) trait Executor: Send {
 pub(crate) enum Reached {
     Handled,
     Dropped,
+    Halfway(Halfway),
+}
+
+/// Where an attempt that has to wait, or has failed, goes on from.
+pub(crate) enum Halfway {
     /// With what [`Executor::prepare`] gave.
     Prepared(Result<bool, Setback>),
     /// With what [`Executor::call`] gave for the record's only item.
@@ -71,16 +76,16 @@ impl<T: Send, E: Ending<T>> Executor for Typed<T, E> {
         match (self.prepare(meta), self.items.len()) {
             (Ok(true), 0) => return Reached::Dropped,
             (Ok(true), 1) if may_call => {}
-            (prepared, _) => return Reached::Prepared(prepared),
+            (prepared, _) => return Reached::Halfway(Halfway::Prepared(prepared)),
         }
         match self.poll_ready(cx) {
             Poll::Ready(Ok(())) => {}
-            Poll::Ready(Err(failure)) => return Reached::Called(Poll::Ready(Err(failure.into()))),
-            Poll::Pending => return Reached::Prepared(Ok(true)),
+            Poll::Ready(Err(failure)) => return Reached::Halfway(Halfway::Called(Poll::Ready(Err(failure.into())))),
+            Poll::Pending => return Reached::Halfway(Halfway::Prepared(Ok(true))),
         }
         match self.call(1, offset, cx) {
             Poll::Ready(Ok(())) => Reached::Handled,
-            answer => Reached::Called(answer),
+            answer => Reached::Halfway(Halfway::Called(answer)),
         }
     }
 

@@ -15,7 +15,7 @@ use klamm_schema::{Invalid, Payload, Registry, Unavailable, Verdict, Wait};
 
 pub use self::ending::Service;
 pub(crate) use self::ending::{Ending, Handler, Pack, Tower};
-pub(crate) use self::executor::{Executor, Reached, Typed};
+pub(crate) use self::executor::{Executor, Halfway, Reached, Typed};
 pub use self::output::Route;
 pub(crate) use self::output::{Producing, Routing};
 pub(crate) use self::runner::{Pulse, Runner};

@@ -10,7 +10,7 @@ use std::time::Duration;
 use klamm_client::batch::RecordRef;
 use tracing::Span;
 
-use super::{Executor, Reached, Setback};
+use super::{Executor, Halfway, Reached, Setback};
 use crate::Failure;
 use crate::observe::{Latency, span};
 use crate::record::Meta;
@@ -66,8 +66,8 @@ impl<'a> Runner<'a> {
         self.span = span::for_record(&meta);
         let may_call = !self.latency.is_due();
         let reached = self.enter(|executor| executor.attempt(meta, may_call, cx));
-        let reached = reached.unwrap_or_else(|panic| Reached::Prepared(Err(panic)));
-        if matches!(reached, Reached::Handled | Reached::Called(_)) {
+        let reached = reached.unwrap_or_else(|panic| Reached::Halfway(Halfway::Prepared(Err(panic))));
+        if matches!(reached, Reached::Handled | Reached::Halfway(Halfway::Called(_))) {
             self.latency.pass();
         }
         if matches!(reached, Reached::Handled | Reached::Dropped) {

@@ -71,6 +71,7 @@ pub(crate) fn schema_id(raw: RecordRef<'_>) -> Option<SchemaId> {
 struct WireHeaders<'a>(Headers<'a>);
 
 impl HeaderSource for WireHeaders<'_> {
+    #[inline]
     fn last(&self, name: &str) -> Option<Option<&[u8]>> {
         self.0.last(name)
     }

@@ -7,7 +7,7 @@ use super::reader::Reader;
 use super::ruling::Blame;
 use super::trial::{Break, Trial};
 use super::{Exit, Input, Lane};
-use crate::exec::{Reached, Runner};
+use crate::exec::{Halfway, Reached, Runner};
 
 pub(super) async fn run(lane: &Lane, reader: &mut Reader<'_>) -> Exit {
     let mut runner = lane.runner();
@@ -30,7 +30,7 @@ fn sprint(
     reader: &mut Reader<'_>,
     runner: &mut Runner<'_>,
     cx: &mut Context<'_>,
-) -> Option<(Input, Reached)> {
+) -> Option<(Input, Halfway)> {
     while Trial::is_needless(lane) {
         let (open, slot) = reader.try_next_slot()?;
         lane.progress.pass(slot.offset);
@@ -40,7 +40,7 @@ fn sprint(
                 lane.count(slot.offset, true);
             }
             Reached::Dropped => lane.count(slot.offset, false),
-            reached => return Some((open.input(slot), reached)),
+            Reached::Halfway(reached) => return Some((open.input(slot), reached)),
         }
         lane.progress.pass(slot.offset + 1);
     }
@@ -65,7 +65,7 @@ async fn see_through(
     reader: &mut Reader<'_>,
     runner: &mut Runner<'_>,
     mut input: Input,
-    reached: Option<Reached>,
+    reached: Option<Halfway>,
 ) -> Result<(), Exit> {
     lane.progress.pass(input.offset);
     tokio::select! {
@@ -83,7 +83,7 @@ pub(super) async fn settle(
     lane: &Lane,
     runner: &mut Runner<'_>,
     input: &mut Input,
-    mut reached: Option<Reached>,
+    mut reached: Option<Halfway>,
 ) -> Result<(), Exit> {
     let mut trial = Trial::new(lane, input.offset);
     // The children of a `flat_map` that have finished.
@@ -115,7 +115,7 @@ async fn attempt(
     trial: &mut Trial<'_>,
     runner: &mut Runner<'_>,
     input: &Input,
-    reached: Option<Reached>,
+    reached: Option<Halfway>,
     done: &mut usize,
 ) -> Result<(), Break> {
     let lane = trial.lane;
@@ -132,10 +132,8 @@ async fn attempt(
                 runner.discard(0, *done)?;
             }
         }
-        Some(Reached::Prepared(prepared)) => trial.finish_steps(runner, prepared).await?,
-        Some(Reached::Called(answer)) => *done += usize::from(trial.finish_call(runner, answer, None).await?),
-        Some(Reached::Handled) => *done += 1,
-        Some(Reached::Dropped) => {}
+        Some(Halfway::Prepared(prepared)) => trial.finish_steps(runner, prepared).await?,
+        Some(Halfway::Called(answer)) => *done += usize::from(trial.finish_call(runner, answer, None).await?),
     }
     if runner.len() == 0 {
         trial.succeed();
