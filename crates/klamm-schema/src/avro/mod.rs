@@ -1,6 +1,5 @@
 //! Avro under Confluent's framing.
 
-mod ascii;
 mod branch;
 mod de;
 mod error;
@@ -19,7 +18,6 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::de::Scratch;
 use self::plan::Node;
 pub(crate) use self::plan::Plan;
 use self::reader::Reader;
@@ -44,7 +42,7 @@ pub fn avro<T>() -> Avro<T> {
         writers: Writers::default(),
         reader: None,
         allow_trailing: false,
-        scratch: Scratch::default(),
+        needs_names: false,
         target: Target::default(),
         of: PhantomData,
     }
@@ -55,7 +53,8 @@ pub struct Avro<T> {
     writers: Writers<Arc<Plan>>,
     reader: Option<Arc<ReaderSchema>>,
     allow_trailing: bool,
-    scratch: Scratch,
+    /// The type has read a payload by name that it refused in turn, as a hand-written visitor may.
+    needs_names: bool,
     target: Target<Arc<Plan>>,
     of: PhantomData<fn() -> T>,
 }
@@ -81,13 +80,7 @@ impl<T> Avro<T> {
 
 impl<T> Clone for Avro<T> {
     fn clone(&self) -> Self {
-        Self {
-            writers: self.writers.clone(),
-            reader: self.reader.clone(),
-            target: self.target.clone(),
-            scratch: Scratch::default(),
-            ..*self
-        }
+        Self { writers: self.writers.clone(), reader: self.reader.clone(), target: self.target.clone(), ..*self }
     }
 }
 
@@ -106,7 +99,7 @@ impl<T: DeserializeOwned + Send + 'static> Decoder for Avro<T> {
             Some(reader) => reader.plan_for(schema),
             None => schema.compiled(Plan::of),
         }));
-        plan.read(frame, self.allow_trailing, &mut self.scratch)
+        plan.read(frame, self.allow_trailing, &mut self.needs_names)
     }
 
     fn prefetch(&mut self, payload: Payload<'_>) {

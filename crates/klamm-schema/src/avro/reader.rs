@@ -1,6 +1,5 @@
 //! Avro's binary encoding, read with every check and no allocation.
 
-use super::ascii::is_ascii;
 use super::error::{Error, Result};
 use super::plan::{Enum, Node, Record, Source};
 use crate::InvalidKind;
@@ -10,8 +9,6 @@ use crate::verdict::{clip, prepend};
 /// A position in one payload.
 pub(super) struct Reader<'a> {
     pub input: &'a [u8],
-    /// The input's copy with no high bits, which ends where it does, or no text.
-    pub ascii: &'a str,
     pub records: &'a [Record],
     pub left: Allowance,
     /// Whether a struct may be given its fields as a sequence, where they line up with a record's.
@@ -36,7 +33,6 @@ impl<'a> Reader<'a> {
     pub fn new(input: &'a [u8], start: usize, records: &'a [Record]) -> Self {
         Self {
             input,
-            ascii: "",
             records,
             left: Allowance::new(),
             in_turn: false,
@@ -193,13 +189,12 @@ impl<'a> Reader<'a> {
         self.sized(cut_short!("bytes"), "expected bytes, found a negative length")
     }
 
+    /// The standard library checks a short string byte by byte, which would be a quarter of all decoding.
     #[inline(always)]
     pub fn string(&mut self) -> Result<&'a str> {
         if let Some((length, rest)) = self.small()
             && let Some((bytes, rest)) = rest.split_at_checked(length)
-            && is_ascii(bytes)
-            && let Some(ahead) = self.ascii.get(self.ascii.len().wrapping_sub(self.input.len() - 1)..)
-            && let Some(text) = ahead.get(..bytes.len())
+            && let Some(text) = smoothutf8::from_utf8(bytes)
         {
             self.input = rest;
             return Ok(text);

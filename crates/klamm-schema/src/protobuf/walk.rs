@@ -171,7 +171,7 @@ impl Walk<'_> {
         match &kind {
             Kind::Message(inner) if field.is_group() => self.message(Some(inner), input, Some(number), depth + 1),
             Kind::Message(inner) => self.message(Some(inner), &mut take(wire, input)?, None, depth + 1),
-            Kind::String if str::from_utf8(take(wire, input)?).is_ok() => Ok(()),
+            Kind::String if smoothutf8::verify(take(wire, input)?) => Ok(()),
             Kind::String => Err(broken("expected a string, found bytes that are not UTF-8")),
             _ => take(wire, input).map(drop),
         }

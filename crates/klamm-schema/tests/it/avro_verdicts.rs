@@ -89,6 +89,22 @@ async fn bytes_that_no_writer_makes_are_undecodable_whether_read_or_skipped() {
 }
 
 #[tokio::test]
+async fn a_string_is_checked_at_every_place_in_every_length() {
+    let mock = Mock::avro(json!("string"));
+    for length in (0..18).chain([31, 32, 33, 61, 62, 63, 64]) {
+        for place in 0..=length {
+            let with = |piece: &[u8]| [&vec![b'a'; place], piece, &vec![b'b'; length - place]].concat();
+            let good = with("é".as_bytes());
+            assert_eq!(mock.read(avro::<String>(), &sized(&good)).await.good().as_bytes(), good);
+            // A stray continuation byte, a cut character, an overlong form and a surrogate.
+            for piece in [&b"\x80"[..], b"\xe2\x82", b"\xc0\xaf", b"\xed\xa0\x80"] {
+                assert_has(mock.read(avro::<String>(), &sized(with(piece))).await.refused(Undecodable), "not UTF-8");
+            }
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_type_that_swallows_an_error_never_gets_misaligned_fields() {
     #[derive(Deserialize, PartialEq, Debug)]
     struct Lenient {

@@ -162,9 +162,9 @@ fn default<'a, S: DeserializeSeed<'a>>(
     encoded: &'a [u8],
     seed: S,
 ) -> Result<S::Value> {
-    let payload = (std::mem::replace(&mut reader.input, encoded), std::mem::take(&mut reader.ascii));
+    let payload = std::mem::replace(&mut reader.input, encoded);
     let value = seed.deserialize(De { reader, node });
-    (reader.input, reader.ascii) = payload;
+    reader.input = payload;
     value.map_err(|error| error.at(reader.offset(reader.input.len())))
 }
 

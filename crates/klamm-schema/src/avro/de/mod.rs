@@ -8,7 +8,6 @@ mod variants;
 
 use serde::de::{DeserializeOwned, Deserializer, Visitor};
 
-use super::ascii::Mirror;
 use super::error::{Error, Result};
 use super::plan::{Node, Plan};
 use super::reader::Reader;
@@ -16,24 +15,16 @@ use crate::framing::Frame;
 use crate::value::VALUE_TOKEN;
 use crate::{Invalid, InvalidKind, Verdict};
 
-/// What a decoder keeps from one payload to the next.
-#[derive(Clone, Default)]
-pub(crate) struct Scratch {
-    mirror: Mirror,
-    /// The type has read a payload by name that it refused in turn, as a hand-written visitor may.
-    needs_names: bool,
-}
-
 impl Plan {
     #[inline(always)]
     pub(crate) fn read<T: DeserializeOwned>(
         &self,
         frame: Frame<'_>,
         allow_trailing: bool,
-        scratch: &mut Scratch,
+        needs_names: &mut bool,
     ) -> Verdict<T> {
         let mut reader = Reader::new(frame.body, frame.start, &self.records);
-        (reader.ascii, reader.in_turn) = (scratch.mirror.low_bits(frame.body), !scratch.needs_names);
+        reader.in_turn = !*needs_names;
         // Strings and bytes cannot take more than the payload does, so they are charged all at once.
         if let Err(limit) = reader.left.allocate(frame.body.len()) {
             return Verdict::Invalid(self.explain(frame, allow_trailing, Some(limit.into())));
@@ -42,10 +33,10 @@ impl Plan {
             Ok(value) if !reader.derailed && (allow_trailing || reader.input.is_empty()) => Verdict::Decoded(value),
             other => {
                 let invalid = self.explain(frame, allow_trailing, other.err().map(|error| reader.place(error)));
-                if scratch.needs_names || invalid.kind() != InvalidKind::Incompatible {
+                if *needs_names || invalid.kind() != InvalidKind::Incompatible {
                     return Verdict::Invalid(invalid);
                 }
-                self.read_by_name(frame, allow_trailing, scratch)
+                self.read_by_name(frame, allow_trailing, needs_names)
             }
         }
     }
@@ -57,11 +48,11 @@ impl Plan {
         &self,
         frame: Frame<'_>,
         allow_trailing: bool,
-        scratch: &mut Scratch,
+        needs_names: &mut bool,
     ) -> Verdict<T> {
-        scratch.needs_names = true;
-        let verdict = self.read(frame, allow_trailing, scratch);
-        scratch.needs_names = matches!(verdict, Verdict::Decoded(_));
+        *needs_names = true;
+        let verdict = self.read(frame, allow_trailing, needs_names);
+        *needs_names = matches!(verdict, Verdict::Decoded(_));
         verdict
     }
 
