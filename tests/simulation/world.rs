@@ -85,8 +85,10 @@ impl World {
 
     fn new(seed: u64) -> Self {
         let (setup, mut random) = (Setup::new(seed), Rng::with_seed(seed));
+        let cluster = Cluster::builder().brokers(setup.brokers).simulated(random.u64(..));
+        cluster.expect_panics();
         Self {
-            cluster: Cluster::builder().brokers(setup.brokers).simulated(random.u64(..)),
+            cluster,
             history: if setup.is_by_key() { History::by_key() } else { History::by_partition() },
             traffic: Mutex::new(Traffic::new(setup.partitions)),
             network: Mutex::default(),

@@ -55,6 +55,8 @@ impl Kafka {
     /// A new embedded cluster, whatever the environment says.
     pub async fn brokers(count: u8) -> Self {
         let cluster = Cluster::builder().brokers(count).start().await.unwrap();
+        // These tests read their letters over the wire.
+        cluster.expect_panics();
         Self::connect(cluster.bootstrap(), cluster.registry().clone(), Some(cluster.clone())).await
     }
 

@@ -21,7 +21,7 @@
 //! # Ok(()) }
 //! ```
 //!
-//! [`Config`] is the same type as `klamm::Config`. Its errors convert to [`Error`] with `?`.
+//! [`Config`] is the same type as `klamm::Config`. Its [`ConfigError`] converts to [`Error`] with `?`.
 //!
 //! Items that these pages do not show serve klamm's other crates, and may change in any release.
 
@@ -30,6 +30,7 @@ mod error;
 mod format;
 #[doc(hidden)]
 pub mod gauges;
+mod hold_note;
 mod ledger;
 mod letter;
 mod read;
@@ -41,13 +42,15 @@ pub use client::{Client, Dlq, Target};
 pub use error::{Error, Result};
 pub use format::{Action, LetterId, Origin};
 pub use klamm_client::config::Config;
+pub use klamm_client::error::Error as ConfigError;
 pub use ledger::State;
 pub use letter::{Facts, Format, Letter};
 pub use read::{ErrorGroup, Event, Filter, Passed, Pending, Scan, Summary};
 pub use write::{Job, Outcome, Outcomes, Redrive, Repair, Run, Selection, Signature, Tally, Verb};
 #[doc(hidden)]
 pub use {
-    format::{Cause, Envelope, Reason, Scribe, Unreadable, original_headers},
+    format::{Cause, Envelope, Reason, Scribe, Unreadable, mask_urls, original_headers},
+    hold_note::{COMMIT_PREFIX, HoldNote},
     read::{Mark, Watch},
     runtime::{Backlog, Finished, finished},
     topics::{Finding, Mode, Overrides, Survey, Topics, check_name, create_command, prepare, survey},

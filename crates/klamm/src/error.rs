@@ -1,8 +1,9 @@
 //! Why a pipeline did not start, or did not stop cleanly.
 
-use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
+
+use klamm_client::error::Error as ConfigError;
 
 /// Why a pipeline did not start, or did not stop cleanly. A bad record or a failing downstream is never the cause.
 #[derive(Clone)]
@@ -42,9 +43,8 @@ impl Error {
     }
 }
 
-/// The error that [`Config`](crate::Config)'s methods give. Print it, or convert it with `?`.
-impl From<klamm_client::error::Error> for Error {
-    fn from(error: klamm_client::error::Error) -> Self {
+impl From<ConfigError> for Error {
+    fn from(error: ConfigError) -> Self {
         let is_config = error.kind() == klamm_client::error::ErrorKind::Config;
         Self::new(if is_config { ErrorKind::Config } else { ErrorKind::Kafka }, error)
     }
@@ -64,8 +64,3 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
-
-pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> String {
-    let text = panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref::<String>().map(String::as_str));
-    text.unwrap_or("a panic with no message").to_owned()
-}

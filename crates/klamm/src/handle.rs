@@ -33,7 +33,8 @@ impl Handle {
         self.0.set_paused(None, true);
     }
 
-    /// Ends every pause made by hand, and renews the allowance of [`max_dead_letters`](crate::Pipeline::max_dead_letters).
+    /// Ends every pause made by hand and every [`retry_after`](crate::Failure::retry_after), and renews the allowance of
+    /// [`max_dead_letters`](crate::Pipeline::max_dead_letters).
     pub fn resume(&self) {
         self.0.set_paused(None, false);
     }

@@ -24,6 +24,7 @@ pub mod testing;
 mod throttle;
 
 pub use klamm_client::config::Config;
+pub use klamm_client::error::Error as ConfigError;
 pub use klamm_schema::{
     Decimal, Decoder, Encoder, Invalid, InvalidKind, Output, Payload, SchemaId, SubjectName, Unavailable, Value,
     Verdict, Wait, avro, by_header, by_record_name, bytes, json, keyed, text,

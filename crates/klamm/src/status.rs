@@ -141,6 +141,8 @@ pub struct Hold {
     pub offset: Option<i64>,
     /// How long it has lasted.
     pub duration: Duration,
+    /// What is left of a wait that the downstream [asked for](crate::Failure::retry_after).
+    pub retry_after: Option<Duration>,
 }
 
 /// Why a partition is paused or held. It prints as the label that metrics and logs use.

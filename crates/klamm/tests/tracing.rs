@@ -29,4 +29,6 @@ async fn a_handler_runs_in_its_records_span_and_a_flood_is_logged_once() {
     assert!(lines("handling 2")[1].contains(r#"record{topic="t" partition=0 offset=1 attempt=2}"#), "{log}");
     assert_eq!(lines("the bank is busy").len(), 1, "{log}");
     assert_eq!(lines("dead letter").len(), 1, "{log}");
+    // With no RUST_LOG, an environment filter lets only errors through.
+    assert!(["the bank is busy", "dead letter"].iter().all(|text| lines(text)[0].contains("ERROR")), "{log}");
 }

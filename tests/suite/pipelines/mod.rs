@@ -16,6 +16,7 @@ mod registry;
 mod several;
 mod shutdown;
 mod supervision;
+mod test_kit;
 
 use klamm::{Config, ErrorKind, Pipeline};
 use support::{Action, Api, Job, Observer, within};

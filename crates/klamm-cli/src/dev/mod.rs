@@ -40,6 +40,7 @@ impl Dev {
                 "cannot listen on the ports {port} and {registry_port}; choose others with --port and --registry-port"
             )
         })?;
+        cluster.expect_panics();
         let client = klamm_client::cluster::Cluster::connect(&cluster.config()).await?;
         if self.sample {
             sample::write(&cluster, &client).await?;

@@ -4,6 +4,7 @@
 
 mod envelope;
 mod id;
+mod mask;
 mod scribe;
 mod stamp;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use klamm_client::batch::{HeaderBuf, Headers};
 
 pub use self::envelope::{Envelope, Unreadable};
 pub use self::id::{LetterId, Origin};
+pub use self::mask::mask_urls;
 pub use self::scribe::{Cause, Scribe};
 pub(crate) use self::stamp::Stamp;
 pub use self::words::{Action, Reason};

@@ -8,7 +8,7 @@ use klamm_client::batch::{HeaderBuf, Headers, RecordRef};
 use klamm_client::produce::Outgoing;
 
 use super::id::topic_id;
-use super::text::{Clock, Sheet, append};
+use super::text::{Clock, Sheet, append_masked};
 use super::{APPEND_TIME, Action, CREATE_TIME, Envelope, Origin, Reason, VERSION, escape, limit, name};
 use crate::topics::MAX_NAME_BYTES;
 
@@ -179,14 +179,14 @@ impl Scribe {
             self.sheet.text(name::ERROR_TYPE, cause.error_type, limit::ERROR_TYPE);
         }
         if let Some(error) = cause.error {
-            self.diagnostics.display(name::ERROR, error, limit::ERROR);
+            self.diagnostics.compose(name::ERROR, |text| append_masked(text, error, limit::ERROR));
         }
         if cause.source.is_some() {
             self.diagnostics.compose(name::TRACE, |trace| {
                 for (index, source) in successors(cause.source, |&error| error.source()).take(limit::CAUSES).enumerate()
                 {
                     trace.extend((index > 0).then_some('\n'));
-                    append(trace, &source, limit::CAUSE);
+                    append_masked(trace, &source, limit::CAUSE);
                 }
             });
         }

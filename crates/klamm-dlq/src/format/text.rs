@@ -1,9 +1,12 @@
 //! Header values as text: bounded, and written without allocating.
 
+use std::borrow::Cow;
 use std::fmt::{self, Display, Write};
 
 use jiff::Timestamp;
 use klamm_client::batch::HeaderBuf;
+
+use super::mask::{drop_open_user, mask_urls};
 
 const CUT: &str = "…";
 
@@ -16,6 +19,22 @@ pub(super) fn append(into: &mut String, value: &dyn Display, limit: usize) {
         let end = bounded.end - CUT.len();
         into.truncate(into.floor_char_boundary(end));
         into.push_str(CUT);
+    }
+}
+
+/// As [`append`], for the text of an error, whose URLs may hold secrets.
+pub(super) fn append_masked(into: &mut String, value: &dyn Display, limit: usize) {
+    let start = into.len();
+    append(into, value, limit);
+    let is_cut = into[start..].ends_with(CUT);
+    if is_cut {
+        into.truncate(into.len() - CUT.len());
+        drop_open_user(into, start);
+        into.push_str(CUT);
+    }
+    if let Cow::Owned(masked) = mask_urls(&into[start..]) {
+        into.truncate(start);
+        append(into, &masked, limit);
     }
 }
 

@@ -1,4 +1,5 @@
 mod faults;
+mod letters;
 mod start;
 mod topics;
 
@@ -8,6 +9,7 @@ use std::{fmt, io};
 use klamm_client::config::Config;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use self::letters::Panics;
 pub use self::start::Builder;
 use crate::broker::{Brokers, HOST};
 use crate::registry::Registry;
@@ -22,6 +24,7 @@ pub struct Cluster {
     registry: Registry,
     bootstrap: Arc<str>,
     _running: Arc<DropGuard>,
+    panics: Arc<Panics>,
 }
 
 impl Cluster {
@@ -45,7 +48,8 @@ impl Cluster {
 
     fn new(brokers: Arc<Brokers>, registry: Registry, stop: CancellationToken) -> Self {
         let addresses: Vec<_> = brokers.ports.iter().map(|port| format!("{HOST}:{port}")).collect();
-        Self { brokers, registry, bootstrap: addresses.join(",").into(), _running: Arc::new(stop.drop_guard()) }
+        let panics = Arc::new(Panics::new(brokers.clone()));
+        Self { brokers, registry, bootstrap: addresses.join(",").into(), _running: Arc::new(stop.drop_guard()), panics }
     }
 
     /// The `klamm::Config` that points a pipeline at these brokers and this registry.

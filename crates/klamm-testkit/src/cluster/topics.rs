@@ -62,6 +62,7 @@ impl Cluster {
     pub fn records(&self, topic: &str) -> Vec<Message> {
         let (mut topics, mut messages) = (self.brokers.topics.lock(), Vec::new());
         for (partition, log) in (0..).zip(topics.get(topic).into_iter().flat_map(|topic| &topic.partitions)) {
+            self.panics.note_read(topic, partition, log.end);
             messages.extend(log.messages_from(partition, log.start));
         }
         messages

@@ -4,7 +4,9 @@
 
 mod ending;
 mod executor;
+mod headers;
 mod output;
+pub(crate) mod panics;
 mod runner;
 mod stage;
 

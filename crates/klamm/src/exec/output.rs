@@ -6,11 +6,13 @@ use klamm_client::batch::{HeaderBuf, Headers};
 use klamm_client::produce::Outgoing;
 use klamm_schema::{Encoded, Encoder, Output, Registry};
 
+use super::headers::{Changed, is_carried};
 use super::{Ending, Items, Setback, Wiring, accept};
 use crate::Record;
 use crate::lane::{Outlet, Placement};
 
-/// Where [`Flow::route`](crate::Flow::route) writes one record. The key and headers are the source's unless changed here.
+/// Where [`Flow::route`](crate::Flow::route) writes one record. The key and headers are as for
+/// [`produce`](crate::Flow::produce) unless changed here.
 #[derive(Clone, Debug)]
 pub struct Route {
     topic: String,
@@ -102,20 +104,22 @@ impl<T, E: Encoder<T>> Ending<T> for Producing<T, E> {
         if accept(self.encoder.encode(&record.value, &mut output))?.is_some() {
             let source = record.meta.raw();
             let new_key = route.key.as_ref().map(Option::as_deref).or(self.encoded.key());
-            // The source's schema ids describe bytes that are no longer there.
-            let is_replaced = |name: &[u8]| {
-                name == b"__value_schema_id"
-                    || (name == b"__key_schema_id" && new_key.is_some())
-                    || route.headers.iter().any(|(new, _)| new.as_bytes() == name)
+            let key = new_key.unwrap_or(source.key);
+            let added = || {
+                let own = route.headers.iter().map(|(name, value)| (name.as_str(), Some(value.as_slice())));
+                own.chain(self.encoded.headers())
             };
             self.headers.clear();
-            for (name, value) in source.headers.iter().filter(|(name, _)| route.keeps_headers && !is_replaced(name)) {
-                self.headers.push(name, value);
+            if route.keeps_headers && !source.headers.is_empty() {
+                let changed = Changed { key: key != source.key, value: self.encoded.value() != source.value };
+                for (name, value) in source.headers {
+                    if is_carried(name, value, changed) && added().all(|(new, _)| new.as_bytes() != name) {
+                        self.headers.push(name, value);
+                    }
+                }
             }
-            let added = route.headers.iter().map(|(name, value)| (name.as_str(), Some(value.as_slice())));
-            added.chain(self.encoded.headers()).for_each(|(name, value)| self.headers.push(name, value));
+            added().for_each(|(name, value)| self.headers.push(name, value));
 
-            let key = new_key.unwrap_or(source.key);
             let (value, headers) = (self.encoded.value(), self.headers.as_headers());
             let timestamp = self.outlet.now_ms();
             let outgoing = Outgoing { timestamp, key, value, headers, optional_headers: Headers::default() };

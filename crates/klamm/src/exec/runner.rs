@@ -1,7 +1,6 @@
 //! The only door into user code. It turns panics into setbacks, and shows the watchdog who is inside.
 
 use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
@@ -10,7 +9,7 @@ use std::time::Duration;
 use klamm_client::batch::RecordRef;
 use tracing::Span;
 
-use super::{Executor, Halfway, Reached, Setback};
+use super::{Executor, Halfway, Reached, Setback, panics};
 use crate::Failure;
 use crate::observe::{Latency, span};
 use crate::record::Meta;
@@ -38,6 +37,7 @@ pub(crate) struct Runner<'a> {
     executor: Box<dyn Executor>,
     pulse: &'a Pulse,
     timeout: Duration,
+    redacts: bool,
     pub latency: Latency,
     /// That of the record under way.
     span: Option<Span>,
@@ -48,8 +48,14 @@ pub(crate) struct Runner<'a> {
 struct TimedOut(Duration);
 
 impl<'a> Runner<'a> {
-    pub fn new(executor: Box<dyn Executor>, pulse: &'a Pulse, timeout: Duration, latency: Latency) -> Self {
-        Self { executor, pulse, timeout, latency, span: None }
+    pub fn new(
+        executor: Box<dyn Executor>,
+        pulse: &'a Pulse,
+        timeout: Duration,
+        redacts: bool,
+        latency: Latency,
+    ) -> Self {
+        Self { executor, pulse, timeout, redacts, latency, span: None }
     }
 
     /// Decodes a record and runs its steps. After `false`, [`finish`](Self::finish) runs the rest of them.
@@ -126,8 +132,8 @@ impl<'a> Runner<'a> {
     fn enter<R>(&mut self, visit: impl FnOnce(&mut dyn Executor) -> R) -> Result<R, Setback> {
         let _entered = self.span.as_ref().map(Span::enter);
         self.pulse.beat();
-        let result = catch_unwind(AssertUnwindSafe(|| visit(&mut *self.executor)));
+        let result = panics::contain(self.redacts, || visit(&mut *self.executor));
         self.pulse.beat();
-        result.map_err(|panic| Setback::Panicked(crate::error::panic_message(&*panic)))
+        result.map_err(Setback::Panicked)
     }
 }

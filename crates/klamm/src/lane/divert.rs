@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use klamm_dlq::{Cause, Origin, Reason};
+use klamm_dlq::{Cause, Origin, Reason, mask_urls};
 use klamm_schema::Invalid;
 
 use super::holds::{CLOSING, NO_CALL};
@@ -39,7 +39,8 @@ impl Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Invalid(invalid) => invalid.fmt(f),
-            Self::Failure(failure) => failure.fmt(f),
+            // Whatever shows or stores this text masks it.
+            Self::Failure(failure) => Display::fmt(failure.error(), f),
             Self::Panic(text) | Self::Skipped(text) => f.write_str(text),
             Self::Crash => f.write_str("the process died twice while this record alone was running"),
         }
@@ -124,7 +125,11 @@ impl Lane {
             reason: *reason,
             error: is_shown.then_some(fault),
             error_type: fault.type_name(),
-            source: if let (Fault::Failure(failure), true) = (fault, is_shown) { failure.first_cause() } else { None },
+            source: if let (Fault::Failure(failure), true) = (fault, is_shown) {
+                failure.error().source()
+            } else {
+                None
+            },
             schema_id: schema_id.as_ref().map(|id| id as &dyn Display),
             attempts: input.meta.attempt,
         };
@@ -135,10 +140,13 @@ impl Lane {
             self.letters.send(parked, placement, scribe.park(record, &origin, envelope, &cause, now, due), offset);
             return self.progress.parked.add(1);
         }
-        self.letters.send(dlq, placement, scribe.dead_letter(record, &origin, envelope, &cause, now), offset);
-        if let Some(unlogged) = self.progress.count_dead_letter(reason.as_str(), now) {
+        let letter = scribe.dead_letter(record, &origin, envelope, &cause, now);
+        self.letters.send(dlq, placement, letter, offset);
+        let error = letter.optional_headers.iter().next().and_then(|(_, error)| error);
+        let error = error.unwrap_or(fault.type_name().as_bytes());
+        if let Some(unlogged) = self.progress.count_dead_letter(reason.as_str(), error, now) {
             let (partition, error) = (&self.partition, self.describe(fault));
-            tracing::warn!(%partition, offset, %reason, ?error, unlogged, dlq, "dead letter");
+            tracing::error!(%partition, offset, %reason, ?error, unlogged, dlq, "dead letter");
         }
     }
 
@@ -168,7 +176,7 @@ impl Lane {
         if self.runtime.spec.redact_errors {
             fault.type_name().to_owned()
         } else {
-            fault.to_string().chars().take(MAX_DETAIL).collect()
+            mask_urls(&fault.to_string()).chars().take(MAX_DETAIL).collect()
         }
     }
 }

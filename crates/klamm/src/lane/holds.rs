@@ -9,6 +9,7 @@ use std::time::Duration;
 use klamm_client::fetch::Control;
 use klamm_client::partition::TopicPartition;
 use klamm_client::watch;
+use klamm_dlq::HoldNote;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -27,6 +28,8 @@ pub const ON_RECORD: u8 = 16;
 
 /// Each reason is logged this often at most, since a busy throttle pauses partitions all the time.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
+/// A busy throttle pauses partitions all the time, so a pause is told to other processes only after this long.
+const NOTED_PAUSE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Holds {
     partition: TopicPartition,
@@ -44,6 +47,8 @@ struct State {
     feed: Option<Control>,
     begun: BTreeMap<HoldReason, u64>,
     logged: BTreeMap<HoldReason, Instant>,
+    /// One moment on both clocks. Notes count from it, so that their text does not change with each reading.
+    epoch: Option<(Instant, i64)>,
 }
 
 struct Entry {
@@ -52,6 +57,7 @@ struct Entry {
     detail: String,
     offset: Option<i64>,
     since: Instant,
+    asked_until: Option<Instant>,
     was_logged: bool,
 }
 
@@ -88,12 +94,14 @@ impl Holds {
                 if matches!(reason, HoldReason::Operator | HoldReason::NotDue) {
                     tracing::info!(%topic, partition, offset, %reason, ?detail, "partition paused");
                 } else {
-                    tracing::warn!(%topic, partition, offset, %reason, ?detail, "partition held");
+                    tracing::error!(%topic, partition, offset, %reason, ?detail, "partition held");
                 }
             }
             state.next_id += 1;
             let effects = effects | offset.map_or(0, |_| ON_RECORD);
-            state.active.insert(state.next_id, Entry { reason, effects, detail, offset, since, was_logged });
+            state
+                .active
+                .insert(state.next_id, Entry { reason, effects, detail, offset, since, asked_until: None, was_logged });
             state.next_id
         });
         Held { holds: self.clone(), id, reason }
@@ -158,13 +166,32 @@ impl Holds {
 
     pub fn snapshot(&self) -> Vec<Hold> {
         let (state, now) = (self.state.lock(), Instant::now());
-        let show = |Entry { reason, detail, offset, since, .. }: &Entry| Hold {
+        let show = |Entry { reason, detail, offset, since, asked_until, .. }: &Entry| Hold {
             reason: *reason,
             detail: detail.clone(),
             offset: *offset,
             duration: now - *since,
+            retry_after: asked_until.filter(|until| *until > now).map(|until| until - now),
         };
         state.active.values().map(show).collect()
+    }
+
+    /// What other processes should know of the oldest hold that is no routine.
+    pub fn note(&self, now_ms: i64) -> Option<HoldNote> {
+        let state = &mut *self.state.lock();
+        let is_noted = |entry: &&Entry| match entry.reason {
+            HoldReason::NotDue => false,
+            HoldReason::Overload | HoldReason::Retrying => entry.since.elapsed() >= NOTED_PAUSE,
+            _ => true,
+        };
+        let Some(entry) = state.active.values().find(is_noted).filter(|_| !state.closing) else {
+            state.epoch = None;
+            return None;
+        };
+        let (epoch, epoch_ms) = *state.epoch.get_or_insert((Instant::now(), now_ms));
+        let millis = |later: Instant, earlier| later.saturating_duration_since(earlier).as_millis() as i64;
+        let wall = |time: Instant| epoch_ms + millis(time, epoch) - millis(epoch, time);
+        Some(HoldNote::new(entry.reason.label(), wall(entry.since), entry.asked_until.map(wall), now_ms))
     }
 
     /// How often each reason began to hold the lane.
@@ -184,6 +211,15 @@ impl Holds {
             self.watched.send_replace(effects);
         }
         result
+    }
+}
+
+impl Held {
+    /// Shows when a wait ends that the downstream asked for.
+    pub fn set_asked_until(&self, until: Option<Instant>) {
+        if let Some(entry) = self.holds.state.lock().active.get_mut(&self.id) {
+            entry.asked_until = until;
+        }
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-const PREFIX: &str = "klamm:1";
+use klamm_dlq::COMMIT_PREFIX as PREFIX;
+
 /// One death can be anybody's fault. The start after this many turns careful.
 const UNCLEAN_STARTS: u32 = 2;
 const DEATHS_TO_CONVICT: u32 = 2;

@@ -28,7 +28,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use klamm_client::budget::Lease;
 use klamm_client::partition::{Position, TopicPartition};
-use klamm_dlq::{Envelope, Scribe};
+use klamm_dlq::{COMMIT_PREFIX, Envelope, Scribe};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -43,7 +43,7 @@ use self::progress::Progress;
 pub(crate) use self::quarantine::Quarantine;
 use self::reader::Reader;
 use self::skips::Skips;
-pub(crate) use self::supply::Supply;
+pub(crate) use self::supply::{Scripted, Supply};
 use crate::exec::{Pulse, Runner, Wiring};
 use crate::observe::Latency;
 use crate::policy::{Allowance, Streak};
@@ -135,7 +135,7 @@ pub(crate) struct Lane {
     streak: Mutex<Streak>,
     has_streak: AtomicBool,
     allowance: Option<Mutex<Allowance>>,
-    /// An operator has renewed the allowance.
+    /// An operator has renewed the allowance, or ended a wait.
     released: Notify,
     /// A record waits for a lookup, so those behind it should start theirs.
     look_ahead: Notify,
@@ -244,11 +244,28 @@ impl Lane {
         }
     }
 
-    /// Ends a hold on `max_dead_letters`.
-    pub fn renew_allowance(&self) {
+    /// Ends a hold on `max_dead_letters`, and any wait that the downstream asked for.
+    pub fn release(&self) {
         if let Some(allowance) = &self.allowance {
             allowance.lock().renew();
-            self.released.notify_waiters();
+        }
+        self.end_wait();
+    }
+
+    fn end_wait(&self) {
+        if let Some(pause) = &mut *self.pause.lock() {
+            pause.due = Instant::now();
+        }
+        self.runtime.throttle.end_wait();
+        self.released.notify_waiters();
+    }
+
+    /// What to commit beside `offset`.
+    pub fn metadata(&self, offset: i64) -> String {
+        let mark = self.quarantine.metadata(offset);
+        match self.holds.note(self.runtime.env.now_ms()) {
+            Some(note) => format!("{} {note}", if mark.is_empty() { COMMIT_PREFIX } else { &mark }),
+            None => mark,
         }
     }
 
@@ -284,7 +301,8 @@ impl Lane {
         let Runtime { spec, registry, .. } = &*self.runtime;
         let (registry, raw_filters) = (registry.clone(), spec.source.raw_filters.clone());
         let executor = (spec.executor)(&Wiring { registry, raw_filters, output: self.output.clone() });
-        Runner::new(executor, &self.pulse, spec.timeout, Latency::new(&spec.source.group, &self.source.name))
+        let latency = Latency::new(&spec.source.group, &self.source.name);
+        Runner::new(executor, &self.pulse, spec.timeout, spec.redact_errors, latency)
     }
 
     /// A redriven record has failed before, so its failures say nothing about an outage.

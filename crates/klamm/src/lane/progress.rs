@@ -7,8 +7,13 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 use klamm_client::partition::Position;
 use parking_lot::Mutex;
 
-/// In a flood, a lane logs one dead letter of each reason in this time.
+/// In a flood, a lane logs one dead letter of each reason in this time, and the first of each cause.
 const LOG_INTERVAL_MS: u64 = 10_000;
+/// Past this many, the errors of one flood hold text that differs for each record.
+const MAX_CAUSES: usize = 16;
+/// Errors that agree this far have one cause.
+const CAUSE_WORDS: usize = 8;
+const CAUSE_BYTES: usize = 80;
 
 /// Only the lane's own task writes here, so counting takes no atomic addition. The alignment gives it a cache line.
 #[repr(align(128))]
@@ -30,6 +35,9 @@ struct Letters {
     count: u64,
     /// The count and the time at the last one that was logged.
     logged: Option<(u64, i64)>,
+    /// The causes that were logged in this flood, and when its last letter came.
+    causes: Vec<u64>,
+    last_ms: i64,
 }
 
 #[derive(Default)]
@@ -73,11 +81,17 @@ impl Progress {
     }
 
     /// If this one should be logged, returns how many were not since the last that was.
-    pub fn count_dead_letter(&self, reason: &'static str, now_ms: i64) -> Option<u64> {
+    pub fn count_dead_letter(&self, reason: &'static str, error: &[u8], now_ms: i64) -> Option<u64> {
         let mut all = self.dead_letters.lock();
         let letters = all.entry(reason).or_default();
         letters.count += 1;
-        if letters.logged.is_some_and(|(_, at)| now_ms.abs_diff(at) < LOG_INTERVAL_MS) {
+        if std::mem::replace(&mut letters.last_ms, now_ms).abs_diff(now_ms) >= LOG_INTERVAL_MS {
+            letters.causes.clear();
+        }
+        let cause = cause_of(error);
+        if letters.causes.len() < MAX_CAUSES && !letters.causes.contains(&cause) {
+            letters.causes.push(cause);
+        } else if letters.logged.is_some_and(|(_, at)| now_ms.abs_diff(at) < LOG_INTERVAL_MS) {
             return None;
         }
         let before = letters.logged.replace((letters.count, now_ms)).map_or(0, |(count, _)| count);
@@ -111,9 +125,26 @@ impl Progress {
     }
 }
 
+/// A hash of an error's first words, without those that have a digit, as ids and amounts do.
+fn cause_of(error: &[u8]) -> u64 {
+    let mix = |hash: u64, byte: &u8| hash.rotate_left(5) ^ u64::from(*byte);
+    let start = &error[..error.len().min(CAUSE_BYTES)];
+    let words = start.split(|byte| *byte == b' ').take(CAUSE_WORDS).filter(|word| !word.iter().any(u8::is_ascii_digit));
+    words.flatten().fold(0, mix)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_first_letter_of_each_cause_is_logged_and_the_others_are_counted() {
+        let progress = Progress::new(Position::at(0));
+        let count = |error: &str, now_ms| progress.count_dead_letter("rejected", error.as_bytes(), now_ms);
+        let errors = ["no account a-1", "no account a-22", "amount must be positive", "no account a-3"];
+        assert_eq!(errors.map(|error| count(error, 0)), [Some(0), None, Some(1), None]);
+        assert_eq!(count("no account a-4", 10_000), Some(1));
+    }
 
     #[test]
     fn a_position_carries_the_epoch_of_the_record_before_it() {

@@ -54,12 +54,13 @@ pub(super) struct Open {
     lease: Arc<Lease>,
     cursor: Cursor,
     end: i64,
+    first_attempt: u32,
 }
 
 impl Open {
     #[inline]
     pub fn meta(&self, slot: Slot) -> Meta {
-        Meta { shared: self.shared.clone(), slot, attempt: 1, child: 0 }
+        Meta { shared: self.shared.clone(), slot, attempt: self.first_attempt, child: 0 }
     }
 
     #[inline]
@@ -222,9 +223,11 @@ impl<'a> Reader<'a> {
         };
         lane.progress.note_epoch(raw.base_offset(), raw.leader_epoch());
         let (topic, partition) = (lane.partition.topic.clone(), lane.partition.partition);
-        let place = Place { topic, partition, topic_id: lane.topic_id, redrives: 0, edited: false };
+        let (redrives, first_attempt) = self.supply.past(raw.base_offset());
+        let place = Place { topic, partition, topic_id: lane.topic_id, redrives, edited: false };
         let (cursor, lease) = (batch.cursor(), Arc::new(budget.opened().charge(batch.size())));
-        self.open = Some(Open { shared: Arc::new(Shared { batch, place }), lease, cursor, end: raw.next_offset() });
+        let shared = Arc::new(Shared { batch, place });
+        self.open = Some(Open { shared, lease, cursor, end: raw.next_offset(), first_attempt });
         (self.has_given_back, self.turn) = (false, self.turn + 1);
     }
 

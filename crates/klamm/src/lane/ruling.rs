@@ -1,9 +1,8 @@
 //! The failure policy: what follows an attempt that did not succeed.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use klamm_dlq::{Mode, Reason};
+use klamm_dlq::{Mode, Reason, mask_urls};
 use klamm_schema::{InvalidKind, Wait};
 use tokio::time::{Instant, sleep};
 
@@ -12,7 +11,7 @@ use super::holds::{NO_FETCH, NO_NEW};
 use super::pause::Pause;
 use super::trial::{Break, Trial};
 use super::{Exit, Input};
-use crate::exec::Setback;
+use crate::exec::{Setback, panics};
 use crate::policy::Failing;
 use crate::{Failure, FailureKind, HoldReason};
 
@@ -62,6 +61,11 @@ pub(super) enum Blame {
 impl Trial<'_> {
     pub fn rule(&mut self, cause: Break, blame: Blame) -> Ruling {
         self.company = None;
+        match cause {
+            Break::Skipped(_) if self.asked_until.is_some() => self.lane.end_wait(),
+            Break::Setback(_) => self.asked_until = None,
+            _ => {}
+        }
         let ruling = match cause {
             Break::Held => {
                 (self.has_let_go, self.permit, self.probe) = (true, None, None);
@@ -70,9 +74,11 @@ impl Trial<'_> {
             Break::Closing => Ruling::Closing,
             Break::Skipped(why) => Ruling::Divert(Diversion::dead_letter(Reason::Operator, Fault::Skipped(why))),
             Break::Setback(Setback::Wait(wait)) => Ruling::Wait(Delay::Lookup(wait)),
-            Break::Setback(Setback::Unavailable(cause)) => self.stall(HoldReason::Registry, cause.to_string()),
+            Break::Setback(Setback::Unavailable(cause)) => {
+                self.stall(HoldReason::Registry, mask_urls(&cause.to_string()).into())
+            }
             Break::Setback(Setback::Unresolved(cause)) => self.stall(HoldReason::Output, cause),
-            Break::Setback(Setback::Panicked(text)) => self.condemn(Reason::Panic, Fault::Panic(text), blame),
+            Break::Setback(Setback::Panicked(text)) => self.rule_on_panic(text, blame),
             Break::Setback(Setback::Failed(failure)) => self.rule_on_failure(failure, blame),
             Break::Setback(Setback::Invalid(invalid)) => {
                 let reason = match invalid.kind() {
@@ -120,12 +126,23 @@ impl Trial<'_> {
                 let is_crowding = self.held.is_some() && lane.runtime.budget.opened().is_wanted();
                 let alone = reason == HoldReason::Retrying && lane.runtime.spec.calls_per_partition > 1 && !is_crowding;
                 let effects = if alone { 0 } else { NO_FETCH | NO_NEW };
-                lane.holds.keep(&mut self.held, reason, effects, detail, Some(self.offset));
+                let asked = self.asked_until.map(|until| until.saturating_duration_since(Instant::now()));
+                let asked = asked.map(|wait| format!("; asked to wait {:.0} s", wait.as_secs_f64()));
+                lane.holds.keep(
+                    &mut self.held,
+                    reason,
+                    effects,
+                    detail + &asked.unwrap_or_default(),
+                    Some(self.offset),
+                );
+                self.held.iter().for_each(|held| held.set_asked_until(self.asked_until));
+                let ends_on_resume =
+                    reason == HoldReason::MaxDeadLetters || (self.asked_until.is_some() && !time.is_zero());
                 self.wait(async {
                     tokio::select! {
                         biased;
                         () = sleep(time), if !time.is_zero() => {}
-                        () = lane.released.notified(), if reason == HoldReason::MaxDeadLetters => {}
+                        () = lane.released.notified(), if ends_on_resume => {}
                         else => {}
                     }
                 })
@@ -139,11 +156,12 @@ impl Trial<'_> {
         let (lane, now) = (self.lane, Instant::now());
         let (spec, env) = (&lane.runtime.spec, &lane.runtime.env);
         if let Some(classify) = &spec.classify
-            && let Err(panic) = catch_unwind(AssertUnwindSafe(|| failure.classify(classify)))
+            && let Err(text) = panics::contain(spec.redact_errors, || failure.classify(classify))
         {
-            return self.condemn(Reason::Panic, Fault::Panic(crate::error::panic_message(&*panic)), blame);
+            return self.rule_on_panic(text, blame);
         }
         let (kind, retry_after, fault) = (failure.kind(), failure.delay(), Fault::Failure(failure));
+        self.asked_until = retry_after.map(|delay| now + delay);
         match kind {
             FailureKind::Permanent => {
                 self.answered();
@@ -184,6 +202,19 @@ impl Trial<'_> {
                 ruling
             }
         }
+    }
+
+    fn rule_on_panic(&mut self, text: String, blame: Blame) -> Ruling {
+        let fault = Fault::Panic(text);
+        if let Some(journal) = self.lane.runtime.journal() {
+            journal.note_panic(format!(
+                "offset {} of {}: {}",
+                self.offset,
+                self.lane.partition,
+                self.lane.describe(&fault)
+            ));
+        }
+        self.condemn(Reason::Panic, fault, blame)
     }
 
     /// The record is bad. It becomes a dead letter if the policy has room for one.

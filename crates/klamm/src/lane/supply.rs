@@ -23,7 +23,14 @@ pub(crate) struct Supply {
 
 enum Origin {
     Feed(Box<Feed>),
-    Script { batches: Vec<RawBatch>, next: usize },
+    Script { batches: Vec<Scripted>, next: usize },
+}
+
+/// A test's record, as a batch of its own, with what a batch cannot say.
+pub(crate) struct Scripted {
+    pub batch: RawBatch,
+    pub redrives: u32,
+    pub attempt: u32,
 }
 
 impl Supply {
@@ -31,7 +38,7 @@ impl Supply {
         Self { origin: Origin::Feed(Box::new(feed)), ahead: VecDeque::new(), shown: i64::MIN }
     }
 
-    pub fn script(batches: Vec<RawBatch>) -> Self {
+    pub fn script(batches: Vec<Scripted>) -> Self {
         Self { origin: Origin::Script { batches, next: 0 }, ahead: VecDeque::new(), shown: i64::MIN }
     }
 
@@ -48,6 +55,15 @@ impl Supply {
         matches!(self.ahead.front(), Some((Event::Batch(_), _)))
     }
 
+    /// How often the records of the batch at `offset` have been redriven, and the number of their first attempt.
+    pub(super) fn past(&self, offset: i64) -> (u32, u32) {
+        match &self.origin {
+            Origin::Script { batches, .. } => batches.get(offset as usize).map(|it| (it.redrives, it.attempt)),
+            Origin::Feed(_) => None,
+        }
+        .unwrap_or((0, 1))
+    }
+
     pub(super) fn take(&mut self) -> Option<Event> {
         self.ahead.pop_front().map(|(event, _)| event)
     }
@@ -58,7 +74,7 @@ impl Supply {
         match &mut self.origin {
             Origin::Feed(feed) => feed.rewind(to),
             Origin::Script { batches, next } => {
-                *next = batches.partition_point(|batch| batch.next_offset() <= to.offset)
+                *next = batches.partition_point(|it| it.batch.next_offset() <= to.offset)
             }
         }
     }
@@ -106,7 +122,7 @@ impl Origin {
         match self {
             Self::Feed(feed) => feed.try_next(),
             Self::Script { batches, next } => {
-                let batch = batches.get(*next)?.clone();
+                let batch = batches.get(*next)?.batch.clone();
                 *next += 1;
                 Some(Event::Batch(batch))
             }
@@ -126,7 +142,7 @@ mod tests {
         let mut builder = BatchBuilder::new();
         builder.push(0, None, Some(&[7; 1000]), Headers::default());
         let (batch, budget) = (builder.finish(Compression::None), Budget::new(1 << 20));
-        let mut supply = Supply::script(vec![batch.clone()]);
+        let mut supply = Supply::script(vec![Scripted { batch: batch.clone(), redrives: 0, attempt: 1 }]);
         assert!(supply.peek(budget.fetched()).await);
         assert_eq!(budget.used(), batch.bytes().len());
         assert!(supply.take().is_some());

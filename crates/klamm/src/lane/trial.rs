@@ -5,7 +5,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use tokio::sync::MutexGuard;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::holds::{CLOSING, Held, NO_CALL, NO_FETCH, NO_NEW};
 use super::quarantine::Company;
@@ -13,7 +13,7 @@ use super::reader::GIVE_BACK_AFTER;
 use super::{Input, Lane, Role};
 use crate::exec::{Runner, Setback};
 use crate::policy::Failing;
-use crate::throttle::{Class, Permit};
+use crate::throttle::{Class, Permit, Standstill};
 use crate::{Failure, HoldReason};
 
 /// A service that is not ready for this long shows as overload.
@@ -46,6 +46,8 @@ pub(super) struct Trial<'a> {
     /// Whether it has let go of its batch for a hold, and so may wait out any further one.
     pub has_let_go: bool,
     pub failing: Option<Failing>,
+    /// The end of the wait that the last failure asked for.
+    pub asked_until: Option<Instant>,
     /// Waits in a row that use up no attempts.
     pub stalls: u32,
     pub held: Option<Held>,
@@ -65,6 +67,7 @@ impl<'a> Trial<'a> {
             was_refused: false,
             has_let_go: false,
             failing: None,
+            asked_until: None,
             stalls: 0,
             held: None,
             permit: None,
@@ -96,12 +99,13 @@ impl<'a> Trial<'a> {
         if self.was_refused {
             let turn = self.wait(lane.probe_turn.lock()).await?;
             loop {
+                let released = lane.released.notified();
                 let Some(pause) = *lane.pause.lock() else { break };
                 if pause.due <= Instant::now() {
                     (class, self.probe) = (pause.class(), Some(turn));
                     break;
                 }
-                self.wait(sleep_until(pause.due)).await?;
+                drop(self.wait(timeout_at(pause.due, released)).await?);
             }
         }
         // Company comes before a permit everywhere, or two lanes could each hold what the other waits for.
@@ -248,11 +252,18 @@ impl<'a> Trial<'a> {
     async fn queue(&self, class: Class) -> Result<Permit<'a>, Break> {
         let (Lane { holds, runtime, .. }, obstacles) = (self.lane, self.obstacles());
         let show_outage = async {
-            runtime.throttle.outage().await;
-            let detail = "the downstream refuses every call; partitions take turns to probe it".to_owned();
-            let _held =
-                self.held.is_none().then(|| holds.hold(HoldReason::Overload, NO_FETCH, detail, Some(self.offset)));
-            std::future::pending().await
+            let mut shown = None;
+            let mut held = None;
+            loop {
+                shown = runtime.throttle.standstill(shown).await;
+                let (detail, until) = match shown {
+                    _ if self.held.is_some() => return std::future::pending().await,
+                    Some(Standstill::Asked(until)) => ("the downstream asked another partition to wait", Some(until)),
+                    _ => ("the downstream refuses every call; partitions take turns to probe it", None),
+                };
+                holds.keep(&mut held, HoldReason::Overload, NO_FETCH, detail.to_owned(), Some(self.offset));
+                held.iter().for_each(|held| held.set_asked_until(until));
+            }
         };
         let admitted = async {
             loop {

@@ -126,6 +126,9 @@ fn write_lanes(series: &mut Series, lanes: &[PartitionStatus]) {
     series.level(("klamm_retention_margin_records", help), None, margin.map_or(f64::INFINITY, |it| it as f64));
 
     let held: Vec<_> = lanes.iter().filter(|lane| !lane.holds.is_empty()).collect();
+    let asked = held.iter().flat_map(|lane| &lane.holds).filter_map(|hold| hold.retry_after).max();
+    let help = "What is left of the longest wait that the downstream asked for.";
+    series.level(("klamm_retry_after_seconds", help), None, asked.unwrap_or_default().as_secs_f64());
     for reason in HoldReason::ALL {
         let oldest = held.iter().filter_map(|lane| lane.holds.iter().find(|hold| hold.reason == reason));
         let (count, longest) =

@@ -130,8 +130,8 @@ impl<T: Send + 'static> Flow<T> {
 
     /// Ends in a topic, which must exist. A record settles when the broker has acknowledged its output.
     ///
-    /// The output has the source's key and headers. Its partition is the one that Java's producer picks for that key; with
-    /// no key, it follows the source's partition.
+    /// The output has the source's key and headers, less credentials and those that describe bytes which have changed. Its
+    /// partition is the one that Java's producer picks for that key; with no key, it follows the source's partition.
     pub fn produce(self, topic: impl Into<String>, encoder: impl Encoder<T>) -> Pipeline {
         let topic = topic.into();
         let mut pipeline = self.end_in_kafka(Routing::Fixed(Route::to(&topic)), encoder);

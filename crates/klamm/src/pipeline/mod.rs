@@ -74,7 +74,8 @@ impl Pipeline {
         Self(Spec { quarantine_crashes: on, ..self.0 })
     }
 
-    /// Keeps the text of records' errors out of dead letters, logs and status. The reason and the error's type remain.
+    /// Keeps the text of records' errors and panics out of dead letters, logs and status. The reason and the error's
+    /// type remain.
     pub fn redact_errors(self, on: bool) -> Self {
         Self(Spec { redact_errors: on, ..self.0 })
     }

@@ -120,7 +120,7 @@ impl Board {
         for lane in state.lanes.values().filter(|lane| partition.as_ref().is_none_or(|it| *it == lane.partition)) {
             lane.set_paused(paused);
             if !paused {
-                lane.renew_allowance();
+                lane.release();
             }
         }
     }
@@ -226,8 +226,8 @@ mod tests {
     async fn dead_letters_count_for_their_own_source_and_outlast_their_lane() {
         let (board, lanes) = board();
         let counts = || lanes.each_ref().map(|lane| board.dead_lettered(&lane.source.topics));
-        lanes[0].progress.count_dead_letter("rejected", 0);
-        lanes[0].progress.count_dead_letter("panic", 0);
+        lanes[0].progress.count_dead_letter("rejected", b"", 0);
+        lanes[0].progress.count_dead_letter("panic", b"", 0);
         assert_eq!(counts(), [2, 0]);
         board.retire(&lanes[0]);
         assert_eq!(counts(), [2, 0]);

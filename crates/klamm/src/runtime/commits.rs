@@ -83,12 +83,13 @@ impl Committer {
 }
 
 fn due(lane: &Lane) -> Option<Commit> {
-    if lane.is_void() {
+    let is_deleted = lane.runtime.kafka().is_some_and(|kafka| kafka.cluster.cached(&lane.partition.topic).is_none());
+    if lane.is_void() || is_deleted {
         return None;
     }
     let offset = lane.settled();
     lane.progress.forget_before(offset);
-    let metadata = lane.quarantine.metadata(offset);
+    let metadata = lane.metadata(offset);
     let is_due = match &*lane.receipt.lock() {
         Some(Receipt { stored, at, is_own }) => {
             // Another program's metadata stays until there is progress to store.

@@ -20,7 +20,7 @@ use tracing::Instrument;
 
 use super::supervisor::Supervisor;
 use super::{Backend, Board, Committer, Kafka, Order, Runtime, SourceTopic};
-use crate::error::panic_message;
+use crate::exec::panics;
 use crate::pipeline::{Spec, side_names};
 use crate::throttle::Throttle;
 use crate::{Config, Error, ErrorKind, Handle, observe};
@@ -28,6 +28,7 @@ use crate::{Config, Error, ErrorKind, Handle, observe};
 pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
     let registry = registry(&config)?;
     let sides = spec.check(registry.is_some())?;
+    panics::guard_hook();
     let cluster = Cluster::connect(&config).await?;
     let (env, settings, group) = (config.env().clone(), config.settings(), spec.source.group.clone());
     let budget = Budget::new(settings.buffer_bytes);
@@ -86,7 +87,7 @@ pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
         let Some(kafka) = runtime.kafka() else { return };
         let run = Supervisor::new(&runtime, kafka, &board, &sources, workers).run(events);
         let result = AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|panic| {
-            Err(Error::new(ErrorKind::Internal, format!("the supervisor panicked: {}", panic_message(&*panic))))
+            Err(Error::new(ErrorKind::Internal, format!("the supervisor panicked: {}", panics::message(&*panic))))
         });
         board.give(Order::Abort);
         for lane in board.lanes() {

@@ -17,7 +17,7 @@ use uuid::Uuid;
 use super::closing::{Running, close};
 use super::opening::{Opened, Restart, open};
 use super::{Board, Kafka, Order, Receipt, Runtime, SourceTopic, watchdog};
-use crate::error::panic_message;
+use crate::exec::panics;
 use crate::lane::{Charter, Exit, Lane, Quarantine, Role, Supply};
 use crate::{Error, ErrorKind, observe};
 
@@ -214,7 +214,7 @@ impl<'a> Supervisor<'a> {
                 Restart::Beginning
             }
             Err(error) if error.is_panic() => {
-                let cause = panic_message(&*error.into_panic());
+                let cause = panics::message(&*error.into_panic()).to_owned();
                 return self
                     .fail(Error::new(ErrorKind::Internal, format!("the task of {partition} panicked: {cause}")));
             }

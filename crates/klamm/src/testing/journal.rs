@@ -25,6 +25,7 @@ struct State {
     /// Topics that were looked up, which only output topics are.
     output_topics: BTreeSet<String>,
     output: Vec<Record<Option<Vec<u8>>>>,
+    first_panic: Option<String>,
 }
 
 impl Journal {
@@ -53,6 +54,14 @@ impl Journal {
         if outcomes.len() as i64 == lane.end {
             self.lane_done.notify_waiters();
         }
+    }
+
+    pub fn note_panic(&self, description: String) {
+        self.state.lock().first_panic.get_or_insert(description);
+    }
+
+    pub fn first_panic(&self) -> Option<String> {
+        self.state.lock().first_panic.clone()
     }
 
     pub async fn until_settled(&self, lane: &Lane) {

@@ -18,7 +18,8 @@ use klamm_client::partition::{Position, TopicPartition};
 use tokio::task::JoinSet;
 
 pub(crate) use self::journal::Journal;
-use crate::lane::{Charter, Lane, Quarantine, Role, Supply};
+use crate::exec::panics;
+use crate::lane::{Charter, Lane, Quarantine, Role, Scripted, Supply};
 use crate::runtime::{Backend, Runtime, SourceTopic};
 use crate::throttle::Throttle;
 use crate::{Config, Error, Hold, Pipeline, Record};
@@ -50,6 +51,7 @@ pub struct Driver {
     schemas: BTreeMap<u32, serde_json::Value>,
     patience: Duration,
     seed: u64,
+    expects_panics: bool,
 }
 
 /// What a [`Driver`] saw.
@@ -89,12 +91,14 @@ pub enum Outcome {
 impl Driver {
     /// A driver for this pipeline.
     pub fn new(pipeline: Pipeline) -> Self {
-        Self { pipeline, records: Vec::new(), schemas: BTreeMap::new(), patience: Duration::from_secs(3600), seed: 0 }
+        let patience = Duration::from_secs(3600);
+        Self { pipeline, records: Vec::new(), schemas: BTreeMap::new(), patience, seed: 0, expects_panics: false }
     }
 
     /// Adds a record. If the pipeline does not consume its topic, it goes to the first one that it does.
     ///
-    /// Each partition's records get the offsets 0, 1, 2 and so on.
+    /// Each partition's records get the offsets 0, 1, 2 and so on. The pipeline sees all else as it was set,
+    /// [`with_redrives`](Record::with_redrives) and [`with_attempt`](Record::with_attempt) too.
     pub fn send(mut self, Record { value, meta }: Record<impl AsRef<[u8]>>) -> Self {
         self.records.push(Record { value: Some(value.as_ref().to_vec()), meta });
         self
@@ -131,19 +135,31 @@ impl Driver {
         Self { seed, ..self }
     }
 
+    /// Reports a panic of the pipeline's code as its record's outcome, where it would otherwise fail the test.
+    pub fn expect_panics(self) -> Self {
+        Self { expects_panics: true, ..self }
+    }
+
     /// Runs until every record has settled, or its patience ends. It refuses the same options as a real start does.
+    ///
+    /// # Panics
+    ///
+    /// If the pipeline's code did, as a failed `assert_eq!` in a handler does, unless that is
+    /// [expected](Self::expect_panics).
     pub async fn run(self) -> Result<Report, Error> {
+        panics::guard_hook();
         let journal = Arc::new(Journal::default());
         let runtime = offline_runtime(self.pipeline, self.schemas, self.seed, journal.clone())?;
 
-        let (mut logs, topics) = (BTreeMap::<TopicPartition, Vec<RawBatch>>::new(), &runtime.spec.source.topics);
+        let (mut logs, topics) = (BTreeMap::<TopicPartition, Vec<Scripted>>::new(), &runtime.spec.source.topics);
         let mut places = Vec::new();
         for record in &self.records {
             let topic = topics.iter().find(|topic| ***topic == *record.topic()).unwrap_or(&topics[0]);
             let partition = TopicPartition::new(topic.clone(), record.partition());
             let log = logs.entry(partition.clone()).or_default();
             places.push((partition, log.len() as i64));
-            log.push(batch_of(record, log.len() as i64));
+            let batch = batch_of(record, log.len() as i64);
+            log.push(Scripted { batch, redrives: record.redrives(), attempt: record.attempt() });
         }
 
         let (mut lanes, mut tasks) = (BTreeMap::new(), JoinSet::new());
@@ -159,6 +175,9 @@ impl Driver {
             () = runtime.throttle.keep_time() => {}
         }
 
+        if let Some(panic) = journal.first_panic().filter(|_| !self.expects_panics) {
+            panic!("the pipeline's code panicked at {panic}\nIf the test means it to, call `Driver::expect_panics`.");
+        }
         let outcome = |(partition, offset): &(TopicPartition, i64)| {
             let is_on_it = |hold: &Hold| hold.offset == Some(*offset);
             let held =

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::limit::Limit;
 use super::meter::Meter;
+use super::noise::Noise;
 
 /// The brake's first gap.
 const FIRST_BRAKE: Duration = Duration::from_millis(2);
@@ -25,6 +26,19 @@ const SLOWEST_PACE: f64 = 0.5;
 const UNNEEDED: f64 = 3.0;
 /// A silence this long says nothing about the downstream's rate.
 const STALE: Duration = Duration::from_secs(3);
+/// One answer holds back the other partitions this long at most. It may be about one record, or a mistake.
+const LONGEST_SHARED_WAIT: Duration = Duration::from_secs(60);
+/// A shorter wait is not worth showing on the partitions that only share it.
+const SHOWN_WAIT: Duration = Duration::from_secs(1);
+
+/// Why no call gets through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standstill {
+    /// Every call is being refused.
+    Outage,
+    /// The downstream asked for a wait, which ends then.
+    Asked(Instant),
+}
 
 /// What a refusal of the call would mean. Calls that wait start in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,6 +87,8 @@ pub struct Governor {
     /// The usual `level` of accepted calls.
     usual_level: f64,
     accepted: Meter,
+    /// Of the window and the pace.
+    noise: Noise<(Limit, Limit)>,
     last_accepted: Option<Instant>,
     last_start: Instant,
     next_paced: Instant,
@@ -92,6 +108,7 @@ impl Governor {
             episode: None,
             usual_level: 0.0,
             accepted: Meter::new(now),
+            noise: Noise::new(),
             last_accepted: None,
             last_start: now,
             next_paced: now,
@@ -111,6 +128,19 @@ impl Governor {
 
     pub fn is_outage(&self) -> bool {
         self.episode.as_ref().is_some_and(|episode| episode.brake >= PROBE_GAP)
+    }
+
+    pub fn standstill(&self, now: Instant) -> Option<Standstill> {
+        let asked = (self.not_before > now + SHOWN_WAIT).then_some(Standstill::Asked(self.not_before));
+        asked.or(self.is_outage().then_some(Standstill::Outage))
+    }
+
+    /// An operator overrules the wait that the downstream asked for.
+    pub fn end_wait(&mut self, now: Instant) {
+        if self.not_before > now {
+            self.not_before = now;
+            self.accepted = Meter::new(now);
+        }
     }
 
     pub fn concurrency(&self) -> Option<u32> {
@@ -159,7 +189,11 @@ impl Governor {
         if since > STALE {
             self.accepted = Meter::new(now);
         }
+        if since > STALE || was_outage {
+            self.noise.interrupt();
+        }
         self.accepted.count(now);
+        self.noise.accept(ticket.level);
         // One that started before a refusal may be the last of a crowd, and have overtaken the rest.
         if ticket.epoch == self.epoch {
             self.usual_level += (f64::from(ticket.level) - self.usual_level) / 8.0;
@@ -179,14 +213,17 @@ impl Governor {
         was_probe || was_outage
     }
 
-    /// The downstream refused the call. `retry_after` holds every call back, unless this partition alone keeps failing.
+    /// The downstream refused the call. `retry_after` holds every call back for a while, unless this partition alone
+    /// keeps failing.
     pub fn refuse(&mut self, now: Instant, ticket: Ticket, retry_after: Option<Duration>) {
         let level = ticket.level.max(self.in_flight);
         self.abandon(ticket);
         let live = matches!(ticket.class, Class::Live | Class::Redriven);
         let is_news = ticket.epoch == self.epoch;
         let outage = self.is_outage();
+        let is_tolerated = ticket.class < Class::Woken && self.noise.tolerates();
         match &mut self.episode {
+            _ if is_tolerated => {}
             None if live && is_news => self.cut(now, level),
             Some(episode) => {
                 let was_in_crowd = ticket.epoch < episode.epoch;
@@ -209,12 +246,16 @@ impl Governor {
             None => {}
         }
         if let Some(delay) = retry_after.filter(|_| ticket.class < Class::Woken || self.is_braking()) {
-            self.not_before = self.not_before.max(now + delay);
+            self.not_before = self.not_before.max(now + delay.min(LONGEST_SHARED_WAIT));
             self.accepted = Meter::new(self.not_before);
         }
     }
 
     fn cut(&mut self, now: Instant, level: u32) {
+        if let Some(limits) = self.noise.before_cut(now, (self.window, self.pace)) {
+            (self.window, self.pace) = limits;
+            return;
+        }
         // Refused among more calls than are usually accepted: too many at once. Otherwise: too many a second.
         let accepted = self.accepted.rate(now);
         let crowded = (level > 1 && f64::from(level) > self.usual_level + 0.5).then_some((self.window, accepted));

@@ -3,6 +3,7 @@
 mod governor;
 mod limit;
 mod meter;
+mod noise;
 mod queue;
 mod turns;
 
@@ -16,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until};
 
-pub(crate) use self::governor::Class;
+pub(crate) use self::governor::{Class, Standstill};
 use self::governor::{Governor, Ticket};
 use self::queue::{Next, Place, Queue};
 use self::turns::Turns;
@@ -25,7 +26,7 @@ use self::turns::Turns;
 pub(crate) struct Throttle {
     /// Mirrors [`Governor::is_open`], so that an unrestrained call takes no lock and reads no clock.
     open: AtomicBool,
-    outage: watch::Sender<bool>,
+    standstill: watch::Sender<Option<Standstill>>,
     state: Mutex<State>,
     timer_changed: Notify,
 }
@@ -42,7 +43,7 @@ impl Throttle {
         let queue = Queue::new(now, if env.is_simulated() { Turns::default() } else { Turns::of_process() });
         Self {
             open: AtomicBool::new(rate_limit.is_none()),
-            outage: watch::Sender::new(false),
+            standstill: watch::Sender::new(None),
             state: Mutex::new(State { governor: Governor::new(now, rate_limit), queue, timer: None }),
             timer_changed: Notify::new(),
         }
@@ -76,9 +77,14 @@ impl Throttle {
         Permit { throttle: self, ticket }
     }
 
-    /// Resolves while every call is being refused.
-    pub async fn outage(&self) {
-        drop(self.outage.subscribe().wait_for(|outage| *outage).await);
+    /// Why no call gets through, once there is a reason other than `known`.
+    pub async fn standstill(&self, known: Option<Standstill>) -> Option<Standstill> {
+        *self.standstill.subscribe().wait_for(|now| now.is_some() && *now != known).await.ok()?
+    }
+
+    /// Lets calls start before the time that the downstream asked for.
+    pub fn end_wait(&self) {
+        self.update(|state, now| state.governor.end_wait(now));
     }
 
     /// The limits in force: on calls at once, and on calls a second.
@@ -114,8 +120,9 @@ impl Throttle {
             self.timer_changed.notify_one();
         }
         self.open.store(state.governor.is_open(now) && state.queue.is_empty(), Relaxed);
-        if *self.outage.borrow() != state.governor.is_outage() {
-            self.outage.send_replace(state.governor.is_outage());
+        let standstill = state.governor.standstill(now);
+        if *self.standstill.borrow() != standstill {
+            self.standstill.send_replace(standstill);
         }
         result
     }

@@ -23,6 +23,10 @@ pub enum Capacity {
     Down,
     /// Everything but this partition's calls.
     WithoutShard(i32),
+    /// Everything but this share of the calls, picked by chance.
+    Flaky(f64),
+    /// Everything but each call with this number.
+    AllButEvery(usize),
 }
 
 #[derive(Clone, Debug)]
@@ -108,6 +112,8 @@ impl Downstream {
             Capacity::Concurrency(calls) => state.busy < calls,
             Capacity::Down => false,
             Capacity::WithoutShard(shard) => partition != shard,
+            Capacity::Flaky(share) => state.random.f64() >= share,
+            Capacity::AllButEvery(nth) => !(state.calls.len() + 1).is_multiple_of(nth),
         };
         state.calls.push(Call { second, partition, accepted });
         accepted.then(|| {

@@ -75,7 +75,7 @@ async fn a_panic_anywhere_in_user_code_is_a_dead_letter() {
         assert_ne!(*n, 3, "after a wait");
         Ok(())
     });
-    let report = counting(pipeline, 5).run().await.unwrap();
+    let report = counting(pipeline, 5).expect_panics().run().await.unwrap();
     for (outcome, text) in report.outcomes.iter().zip(["in the decoder", "in a step", "at once", "after a wait"]) {
         assert!(matches!(outcome, Outcome::DeadLettered { reason: "panic", error, .. } if error.contains(text)));
     }
@@ -91,6 +91,43 @@ async fn output_keeps_the_key_and_headers_but_not_the_old_schema_id() {
     assert_eq!((output[0].topic(), output[0].key(), output[0].as_deref()), ("out", Some(&b"k"[..]), Some(&b"2"[..])));
     assert_eq!(output[0].headers().map(|(name, _)| name).collect::<Vec<_>>(), ["trace"]);
     assert_eq!((output.len(), runs.entries().len()), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn output_never_has_credentials_and_describes_only_bytes_that_are_still_there() {
+    let credentials = ["authorization", "Proxy-Authorization", "Cookie", "X-Api-Key", "x_auth_token", "clientSecret"];
+    let of_value = ["__TypeId__", "__KeyTypeId__", "content-type", "contentType", "apicurio.value.globalId"];
+    let of_key = ["__key_schema_id", "__Key_TypeId__", "apicurio.key.globalId"];
+    let others = ["traceparent", "tracestate", "kafka_correlationId", "authorization-code", "idempotency-token"];
+    let names = [&credentials[..], &of_value, &of_key, &others].concat();
+    let record = names.iter().fold(Record::new("1").with_key("k"), |record, name| record.with_header(name, "x"));
+    let record = record.with_header("caller", "Bearer abc");
+    let carried = async |add: i64, key: &'static str| {
+        let pipeline = numbers().map(move |n| *n + add).route(move |_| Route::to("out").key(key), json::<i64>());
+        let output = Driver::new(pipeline).send(record.clone()).run().await.unwrap().output;
+        output[0].headers().map(|(name, _)| name.into_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(carried(0, "k").await, [&of_value[..], &of_key, &others].concat());
+    assert_eq!(carried(1, "k").await, [&of_key[..], &others].concat());
+    assert_eq!(carried(1, "new").await, others);
+}
+
+#[tokio::test(start_paused = true)]
+#[should_panic(expected = "offset 1 of t[0]: assertion")]
+async fn a_failed_assertion_in_a_handler_fails_the_test() {
+    let pipeline = numbers().for_each(async |n| {
+        assert_eq!(*n, 0);
+        Ok(())
+    });
+    let _ = counting(pipeline.dead_letters(DeadLetters::hold()), 2).run().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_driver_gives_a_record_its_redrives_and_attempt() {
+    let (log, seen) = Log::new();
+    let driver = Driver::new(numbers().for_each(async move |n| log.accept((n.redrives(), n.attempt()))));
+    outcomes(driver.send(Record::new("1")).send(Record::new("2").with_redrives(2).with_attempt(3))).await;
+    assert_eq!(seen.entries(), [(0, 1), (2, 3)]);
 }
 
 #[tokio::test(start_paused = true)]

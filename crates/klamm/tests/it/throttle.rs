@@ -5,7 +5,7 @@ use std::time::Duration;
 use klamm::prelude::*;
 use klamm::testing::Driver;
 
-use crate::downstream::Capacity::{Concurrency, Down, Rate, Window, WithoutShard};
+use crate::downstream::Capacity::{AllButEvery, Concurrency, Down, Flaky, Rate, Window, WithoutShard};
 use crate::downstream::Scenario;
 use crate::{Log, numbers, outcomes};
 
@@ -64,6 +64,27 @@ async fn a_dead_shard_does_not_slow_the_others() {
             [&healthy, &sharded].map(|it| it.within(1..seconds).filter(|it| it.partition != 0).count());
         assert!(after * 10 >= before * 9, "{partitions} partitions, {calls} calls: {after} against {before}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn refusals_that_come_at_any_rate_stop_cutting_it() {
+    for (shape, latency) in [((1, 1), 70), ((12, 1), 200), ((3, 16), 800)] {
+        for capacity in [AllButEvery(10), AllButEvery(4), Flaky(0.1), Flaky(0.02)] {
+            let scenario =
+                Scenario { latency: latency..latency + 1, ..Scenario::new(shape, &[(0, capacity)], 80, 6000) };
+            let most = f64::from(shape.0) * shape.1 as f64 * 1000.0 / latency as f64;
+            let goodput = scenario.with_klamm().await.goodput(40..80) / most;
+            assert!(goodput >= 0.7, "{shape:?} {capacity:?}: {goodput}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_real_limit_after_a_time_of_chance_refusals_is_found_and_kept() {
+    let capacities = [(0, Flaky(0.1)), (30, Rate { calls: 20.0, burst: 0.1 })];
+    let calls = Scenario { latency: 200..201, ..Scenario::new((12, 1), &capacities, 100, 4000) }.with_klamm().await;
+    let (goodput, refused) = (calls.goodput(70..100), calls.refused_share(70..100));
+    assert!(goodput >= 18.0 && refused <= 0.05, "goodput {goodput}, refused {refused}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,20 +1,25 @@
 //! What user code answers when a record did not go through, and how errors get their class.
 
+mod outage;
+
 use std::any::{Any, type_name};
 use std::error::Error;
+use std::fmt;
 use std::time::Duration;
-use std::{fmt, io, iter};
+
+use klamm_dlq::mask_urls;
+
+use self::outage::{chain, is_outage, is_overload_status};
 
 pub(crate) type BoxError = Box<dyn Error + Send + Sync>;
 
-/// An error's chain of causes is followed this far, since nothing stops one from being circular.
-const MAX_CAUSES: usize = 32;
-
 /// Why a step or a handler did not succeed. Its [`FailureKind`] decides what happens to the record.
 ///
-/// `?` turns any error into a failure. It is [overloaded](FailureKind::Overloaded) if its causes show a refused, reset or
-/// timed-out connection, and [transient](FailureKind::Transient) otherwise.
+/// `?` turns any error into a failure. It is [overloaded](FailureKind::Overloaded) if it shows a downstream that is
+/// down or throttling, and [transient](FailureKind::Transient) otherwise.
 /// [`Pipeline::classify`](crate::Pipeline::classify) can overrule that.
+///
+/// It prints with the user part and query of each URL masked.
 pub struct Failure(Box<Inner>);
 
 struct Inner {
@@ -74,14 +79,15 @@ impl Failure {
     pub fn check_status(status: u16) -> Result<(), Self> {
         let kind = match status {
             200..=299 => return Ok(()),
-            401 | 403 | 408 | 429 | 502..=504 => FailureKind::Overloaded,
+            _ if is_overload_status(status) => FailureKind::Overloaded,
             500..=599 => FailureKind::Transient,
             _ => FailureKind::Permanent,
         };
         Err(Self::chosen(kind, HttpStatus(status)))
     }
 
-    /// Makes no further call before `delay` has passed.
+    /// Makes no further call for this partition before `delay` has passed. After overload the other partitions wait
+    /// too, for a minute at most.
     #[must_use]
     pub fn retry_after(mut self, delay: Duration) -> Self {
         self.0.class.retry_after = Some(delay.min(crate::LONGEST_WAIT));
@@ -134,8 +140,9 @@ impl Failure {
         self.0.type_name
     }
 
-    pub(crate) fn first_cause(&self) -> Option<&(dyn Error + 'static)> {
-        self.0.error.source()
+    /// The error as it came, with nothing masked.
+    pub(crate) fn error(&self) -> &(dyn Error + 'static) {
+        &*self.0.error
     }
 }
 
@@ -147,7 +154,7 @@ impl<E: Into<BoxError> + 'static> From<E> for Failure {
         };
         let carried = chain(&*error).find_map(|cause| cause.downcast_ref::<Marker>()).map(|marker| marker.0.0.class);
         let class = carried.unwrap_or_else(|| {
-            let kind = if chain(&*error).any(is_outage) { FailureKind::Overloaded } else { FailureKind::Transient };
+            let kind = if is_outage(&*error) { FailureKind::Overloaded } else { FailureKind::Transient };
             Class { kind, chosen: false, retry_after: None, index: None }
         });
         Self(Box::new(Inner { class, error, type_name: type_name::<E>() }))
@@ -165,33 +172,16 @@ fn boxed<E: Into<BoxError> + 'static>(error: E) -> BoxError {
     }
 }
 
-fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    // `io::Error::source` leaves out the error that it wraps.
-    let next = |error: &&'a (dyn Error + 'static)| match error.downcast_ref::<io::Error>() {
-        Some(io) => io.get_ref().map(|wrapped| wrapped as &(dyn Error + 'static)),
-        None => (*error).source(),
-    };
-    iter::successors(Some(error), next).take(MAX_CAUSES)
-}
-
-fn is_outage(error: &(dyn Error + 'static)) -> bool {
-    use io::ErrorKind::*;
-    let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
-    matches!(
-        kind,
-        Some(ConnectionRefused | ConnectionReset | ConnectionAborted | TimedOut | HostUnreachable | NetworkUnreachable)
-    ) || error.is::<tokio::time::error::Elapsed>()
-}
-
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.error.fmt(f)
+        f.write_str(&mask_urls(&self.0.error.to_string()))
     }
 }
 
 impl fmt::Debug for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Failure").field(&self.kind()).field(&self.0.error).finish()
+        let error = format!("{:?}", self.0.error);
+        f.debug_tuple("Failure").field(&self.kind()).field(&format_args!("{}", mask_urls(&error))).finish()
     }
 }
 
@@ -221,6 +211,8 @@ impl Error for Marker {
 
 #[cfg(test)]
 mod tests {
+    use std::io;
+
     use anyhow::Context;
 
     use super::FailureKind::*;
@@ -252,6 +244,13 @@ mod tests {
     fn any_other_error_is_transient() {
         assert_eq!(Failure::from(io::Error::from(io::ErrorKind::NotFound)).kind(), Transient);
         assert_eq!(Failure::from("connection refused").kind(), Transient);
+    }
+
+    #[test]
+    fn a_failure_prints_no_secret_of_a_url() {
+        let failure = Failure::from("no answer from https://me:SECRET@bank/pay?key=SECRET");
+        assert_eq!(failure.to_string(), "no answer from https://***@bank/pay?***");
+        assert!(!format!("{failure:?}").contains("SECRET"));
     }
 
     #[test]
