@@ -29,6 +29,7 @@ mod message;
 mod registry;
 mod rule;
 
+pub use broker::Restriction;
 pub use check::{Audit, Guarantee, History, Report, Violation};
 pub use cluster::{Builder, Cluster};
 pub use intercept::{Action, Api, Observer, Request};

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 pub use self::access::{Access, require};
 pub use self::offsets::{At, delete_records, list_offsets};
-pub use self::topics::{NewTopic, add_partitions, create_topic, delete_topic, topic_config};
+pub use self::topics::{NewTopic, add_partitions, alter_topic, create_topic, delete_topic, topic_config};
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 

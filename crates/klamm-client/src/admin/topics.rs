@@ -8,8 +8,9 @@ use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::{
-    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest,
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest, IncrementalAlterConfigsRequest,
 };
 
 use super::{RETRY_FOR, broker_timeout_ms, check, only, retry};
@@ -17,7 +18,7 @@ use crate::cluster::{Cluster, Purpose, topic_name};
 use crate::connection::Connection;
 use crate::error::{Error, Result};
 
-/// DescribeConfigs' number for a topic.
+/// The number for a topic in requests about properties.
 const TOPIC_RESOURCE: i8 = 2;
 
 /// A topic to create.
@@ -112,6 +113,25 @@ pub async fn topic_config(cluster: &Cluster, topic: &str) -> Result<BTreeMap<Str
         check(result.error_code, result.error_message.as_ref(), &doing)?;
         let set = result.configs.iter().filter_map(|config| Some((&config.name, config.value.as_ref()?)));
         Ok(set.map(|(name, value)| (name.to_string(), value.to_string())).collect())
+    })
+    .await
+}
+
+/// Sets some of a topic's properties, and leaves the others.
+pub async fn alter_topic(cluster: &Cluster, topic: &str, configs: &[(String, String)], validate_only: bool) -> Result<()> {
+    let configs = configs
+        .iter()
+        .map(|(name, value)| AlterableConfig::default().with_name(name.clone().into()).with_value(Some(value.clone().into())));
+    let resource = AlterConfigsResource::default()
+        .with_resource_type(TOPIC_RESOURCE)
+        .with_resource_name(topic_name(topic).0)
+        .with_configs(configs.collect());
+    let request = &IncrementalAlterConfigsRequest::default().with_resources(vec![resource]).with_validate_only(validate_only);
+    let doing = &format!("change the properties of topic {topic} (AlterConfigs)");
+    change(cluster, None, |connection| async move {
+        let answer = connection.send(request).await?;
+        let result = only(&answer.responses, doing)?;
+        check(result.error_code, result.error_message.as_ref(), doing)
     })
     .await
 }

@@ -62,7 +62,7 @@ pub(super) const IGNORED: &str = "
     delivery.timeout.ms enable.metrics.push enable.partition.eof enable.sasl.oauthbearer.unsecure.jwt
     exclude.internal.topics fetch.error.backoff.ms fetch.min.bytes fetch.queue.backoff.ms group.id interceptor.classes
     key.deserializer key.serializer key.subject.name.strategy linger.ms log. log_level max.block.ms max.in.flight
-    max.in.flight.requests.per.connection max.poll.records max.request.size message.max.bytes message.send.max.retries
+    max.in.flight.requests.per.connection max.poll.records message.send.max.retries
     message.timeout.ms metadata.cluster.check.enable metadata.max.idle.ms metadata.recovery. metric.reporters metrics.
     partitioner.adaptive.partitioning.enable partitioner.availability.timeout.ms partitioner.rack.aware
     queue.buffering. queued. receive.buffer.bytes receive.message.max.bytes reconnect.backoff.max.ms

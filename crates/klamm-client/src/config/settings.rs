@@ -81,6 +81,8 @@ pub struct Settings {
     pub partition_fetch_bytes: usize,
     /// `compression.type`
     pub compression: Compression,
+    /// `max.request.size`, if it was set.
+    pub request_bytes: Option<usize>,
     /// `group.protocol`
     pub group_protocol: GroupProtocol,
     /// `partition.assignment.strategy`, the preferred one first.
@@ -122,6 +124,7 @@ impl Default for Settings {
             fetch_max_bytes: 2 << 20,
             partition_fetch_bytes: 1 << 20,
             compression: Compression::Lz4,
+            request_bytes: None,
             group_protocol: GroupProtocol::Classic,
             assignors: vec![Assignor::CooperativeSticky, Assignor::Range],
             remote_assignor: None,

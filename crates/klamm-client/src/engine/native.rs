@@ -183,7 +183,13 @@ impl Engine for Native {
         Box::pin(async {
             let request = InitProducerIdRequest::default().with_transactional_id(None);
             let answer = self.cluster.any().await?.send(&request.with_transaction_timeout_ms(i32::MAX)).await?;
-            Error::check(answer.error_code, "get a producer id (it needs WRITE on a topic)")?;
+            Error::check(answer.error_code, "get a producer id").map_err(|error| match error.kind() {
+                ErrorKind::Authorization => error.adding(
+                    "it takes Write on a topic or IdempotentWrite on the cluster, and on MSK with IAM the action \
+                     kafka-cluster:WriteDataIdempotently",
+                ),
+                _ => error,
+            })?;
             Ok(Sequence { producer_id: answer.producer_id.0, producer_epoch: answer.producer_epoch, first: 0 })
         })
     }

@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 
 use super::digest::digest;
+use super::offsets::EpochEnd;
 use super::planner::{Answers, Job};
 use super::route::Kind;
 use super::{Shared, offsets};
@@ -90,8 +91,10 @@ async fn perform(cluster: &Cluster, engine: &dyn Engine, job: Job) -> (Job, Answ
             let asked: Vec<_> = job.fetch.reads.iter().zip(positions.clone().map(|position| position.epoch)).collect();
             let ends = offsets::epoch_ends(cluster, job.fetch.broker, &asked).await;
             let ends = ends.unwrap_or_else(|error| vec![Err(error); asked.len()]);
-            let astray =
-                ends.iter().zip(positions).any(|(end, at)| matches!(end, Ok(Some(end)) if end.offset < at.offset));
+            let astray = ends.iter().zip(positions).any(|(end, at)| match end {
+                Ok(EpochEnd::At(end)) => end.offset < at.offset,
+                end => matches!(end, Ok(EpochEnd::Unknown)),
+            });
             (Answers::EpochEnds(ends), astray)
         }
         Kind::Bounds => {

@@ -15,6 +15,16 @@ use crate::partition::Position;
 /// Earlier versions of OffsetForLeaderEpoch need an ACL that only brokers have.
 const OPEN_TO_CONSUMERS: i16 = 3;
 
+/// A leader's answer to where an epoch ends in its log.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum EpochEnd {
+    At(Position),
+    /// Its log has no such epoch, so it is not the log that was read.
+    Unknown,
+    /// It does not answer such questions.
+    Unasked,
+}
+
 /// The start and end of each partition. Each topic is asked apart, so that one that is gone fails no other.
 pub(super) async fn bounds(cluster: &Cluster, reads: &[Read]) -> Vec<Result<(i64, i64)>> {
     let topics = by_topic(reads, |read| &read.target).into_iter().map(|(_, reads)| async move {
@@ -30,15 +40,15 @@ pub(super) async fn bounds(cluster: &Cluster, reads: &[Read]) -> Vec<Result<(i64
     reads.iter().map(|read| found[&read.target.partition].clone()).collect()
 }
 
-/// Where the epoch beside each read ends in the leader's log. `None` where the leader cannot tell.
+/// Where the epoch beside each read ends in the leader's log.
 pub(super) async fn epoch_ends(
     cluster: &Cluster,
     broker: i32,
     asked: &[(&Read, i32)],
-) -> Result<Vec<Result<Option<Position>>>> {
+) -> Result<Vec<Result<EpochEnd>>> {
     let connection = cluster.connection(broker, Purpose::Admin).await?;
     if !connection.version::<OffsetForLeaderEpochRequest>().is_ok_and(|version| version >= OPEN_TO_CONSUMERS) {
-        return Ok(vec![Ok(None); asked.len()]);
+        return Ok(vec![Ok(EpochEnd::Unasked); asked.len()]);
     }
     let partition = |(read, epoch): &(&Read, i32)| {
         OffsetForLeaderPartition::default()
@@ -61,7 +71,8 @@ pub(super) async fn epoch_ends(
         let silent = || Error::new(ErrorKind::Protocol, format_args!("broker {broker} said nothing of {partition}"));
         let end = found.get(&(&*partition.topic, partition.partition)).ok_or_else(silent)?;
         Error::check(end.error_code, format_args!("check {partition} for truncation"))?;
-        Ok((end.end_offset >= 0).then_some(Position { offset: end.end_offset, epoch: end.leader_epoch }))
+        let position = Position { offset: end.end_offset, epoch: end.leader_epoch };
+        Ok(if position.offset >= 0 && position.epoch >= 0 { EpochEnd::At(position) } else { EpochEnd::Unknown })
     };
     Ok(asked.iter().map(end).collect())
 }

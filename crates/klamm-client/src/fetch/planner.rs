@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::Traffic;
 use super::digest::Digest;
+use super::offsets::EpochEnd;
 use super::queue::Item;
 use super::route::{Kind, Route, RouteKey};
 use super::stream::{BOUNDS_INTERVAL, Step, Stream};
@@ -41,7 +42,7 @@ pub(super) struct Job {
 /// What came of a job, for each of its streams.
 pub(super) enum Answers {
     Fetched(Vec<Result<Digest>>),
-    EpochEnds(Vec<Result<Option<Position>>>),
+    EpochEnds(Vec<Result<EpochEnd>>),
     Bounds(Vec<Result<(i64, i64)>>),
 }
 
@@ -149,7 +150,7 @@ impl Planner {
         let adrift = |stream: &&mut Stream| stream.leader.is_none() && stream.step != Step::Dead;
         for stream in self.streams.values_mut().filter(adrift).filter(|s| &*s.target.partition.topic == topic) {
             let doing = format_args!("find the leader of {}", stream.target.partition);
-            let error = error.clone().unwrap_or_else(|| Error::broker(ResponseError::LeaderNotAvailable, doing));
+            let error = error.clone().or_else(|| stream.stale_metadata()).unwrap_or_else(|| Error::broker(ResponseError::LeaderNotAvailable, doing));
             stream.fail(error, now, &self.env);
         }
     }
@@ -235,7 +236,7 @@ impl Planner {
                         join(Kind::LongPoll, false);
                     }
                 }
-                Step::Locate => join(Kind::Bounds, true),
+                Step::Locate | Step::Reset => join(Kind::Bounds, true),
                 Step::Validate if !stream.is_paused() => join(Kind::Validate, true),
                 _ => {
                     if !stream.is_paused()
@@ -273,7 +274,7 @@ impl Planner {
             if kind == Kind::Bounds {
                 stream.bounds_due = now + BOUNDS_INTERVAL;
             }
-            if kind != Kind::Bounds || stream.step == Step::Locate {
+            if kind != Kind::Bounds || matches!(stream.step, Step::Locate | Step::Reset) {
                 (stream.awaits, stream.polls_briefly) = (Some(ticket), kind == Kind::BriefPoll);
             }
             reads.push(stream.read());

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::Event;
 use super::digest::Digest;
+use super::offsets::EpochEnd;
 use super::queue::{Entry, Item, Queue};
 use crate::budget::Pool;
 use crate::cluster::Topic;
@@ -31,6 +32,8 @@ pub(super) enum Step {
     Validate,
     /// The position is out of range: find out on which side.
     Locate,
+    /// The leader's log is another than was read: find out where it starts.
+    Reset,
     Fetch,
     /// The topic was recreated.
     Dead,
@@ -65,6 +68,10 @@ pub(super) struct Stream {
     pub bounds_due: Instant,
     pub log_start: Option<i64>,
     pub end: Option<i64>,
+    /// The epoch that it was opened in, until metadata has caught up with that. An older leader has been deposed.
+    least_epoch: i32,
+    /// The epoch of the deposed leader that metadata names.
+    stale_epoch: Option<i32>,
     reasons: u32,
     fault: Option<Error>,
     /// The fault that the reader knows of.
@@ -91,6 +98,8 @@ impl Stream {
             bounds_due: now + FIRST_BOUNDS,
             log_start: None,
             end: None,
+            least_epoch: position.epoch,
+            stale_epoch: None,
             reasons: 0,
             fault: None,
             told: None,
@@ -170,11 +179,26 @@ impl Stream {
             topic.and_then(|topic| topic.partitions.get(usize::try_from(self.target.partition.partition).ok()?));
         let leader = partition.map(|found| Leader { broker: found.leader, epoch: found.leader_epoch });
         let leader = leader.filter(|leader| leader.broker >= 0);
+        self.stale_epoch = leader.map(|leader| leader.epoch).filter(|epoch| (0..self.least_epoch).contains(epoch));
+        let leader = leader.filter(|_| self.stale_epoch.is_none());
+        if leader.is_some() {
+            self.least_epoch = -1;
+        }
         if leader != self.leader {
             self.leader = leader;
             self.setbacks.hurry();
             self.start_over();
         }
+    }
+
+    /// Why it has no leader, if that is because metadata lags behind its position.
+    pub(super) fn stale_metadata(&self) -> Option<Error> {
+        let message = format!(
+            "the group has read {} in leader epoch {}, and the brokers still name the leader of epoch {}; if the topic \
+             was restored or replaced, reset the group's offsets",
+            self.target.partition, self.least_epoch, self.stale_epoch?
+        );
+        Some(Error::new(ErrorKind::Network, message))
     }
 
     pub(super) fn fail(&mut self, error: Error, now: Instant, env: &Env) {
@@ -226,18 +250,20 @@ impl Stream {
         }
     }
 
-    /// `epoch_end` is where the position's epoch ends in the leader's log, if the leader can tell.
-    pub(super) fn validated(&mut self, epoch_end: Option<Position>) {
+    /// `epoch_end` is where the position's epoch ends in the leader's log.
+    pub(super) fn validated(&mut self, epoch_end: EpochEnd) {
         self.step = Step::Fetch;
-        if let Some(end) = epoch_end.filter(|end| end.offset < self.position.offset) {
-            self.jump(end, Event::Truncated(end));
+        match epoch_end {
+            EpochEnd::At(end) if end.offset < self.position.offset => self.jump(end, Event::Truncated(end)),
+            EpochEnd::Unknown => self.step = Step::Reset,
+            EpochEnd::At(_) | EpochEnd::Unasked => {}
         }
     }
 
-    /// The log's bounds, after a fetch was refused as out of range.
+    /// The log's bounds, after a fetch was refused as out of range or its epoch was unknown.
     pub(super) fn located(&mut self, start: i64, end: i64, settings: &Settings, now: Instant, env: &Env) {
         let (from, partition) = (self.position.offset, &self.target.partition);
-        self.step = Step::Fetch;
+        let is_another_log = std::mem::replace(&mut self.step, Step::Fetch) == Step::Reset;
         if from < start && settings.hold_on_data_loss {
             let message = format!(
                 "offsets {from} to {} of {partition} were deleted before they were read; to go on without them, \
@@ -247,9 +273,9 @@ impl Stream {
             self.fail(Error::new(ErrorKind::Broker, message), now, env);
         } else if from < start {
             self.jump(Position::at(start), Event::Lost { from, to: start });
-        } else if from > end {
+        } else if from > end || is_another_log {
             // With no epoch to show where the logs part, only the start is sure to lose nothing.
-            let to = Position::at(if settings.offset_reset == OffsetReset::Latest { end } else { start });
+            let to = Position::at(if settings.offset_reset == OffsetReset::Latest { end.min(from) } else { start });
             self.jump(to, Event::Truncated(to));
         } else {
             let error = Error::broker(ResponseError::OffsetNotAvailable, format_args!("fetch {partition} at {from}"));

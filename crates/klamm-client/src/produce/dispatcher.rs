@@ -9,7 +9,8 @@ use uuid::Uuid;
 
 use super::Destination;
 use super::identity::Identities;
-use super::outlet::{Outlet, Press};
+use super::outlet::Outlet;
+use super::press::{Press, wire_bytes};
 use super::writer::{Place, Source};
 use crate::batch::Sequence;
 use crate::cluster::Topic;
@@ -23,11 +24,13 @@ const REQUEST_BYTES: usize = 2 << 20;
 /// A broker gets a further request only while those in flight are full, and never more than this many.
 const MAX_IN_FLIGHT: usize = 3;
 
+#[derive(Default)]
 pub(super) struct Request {
     pub broker: i32,
     pub writes: Vec<Write>,
     places: Vec<Place>,
     bytes: usize,
+    wire_bytes: usize,
     ticket: u64,
 }
 
@@ -138,18 +141,27 @@ impl Dispatcher {
                     }
                     Ok((broker, topic_id)) => {
                         let in_flight = self.in_flight.entry(broker).or_default();
-                        let may_send = in_flight.len() < MAX_IN_FLIGHT && in_flight.iter().all(|(_, full)| *full);
-                        if may_send
-                            && let Some((batch, bytes)) = outlet.batch(&mut self.press, &mut self.identities, now)
+                        let may_send =
+                            |in_flight: &[(u64, bool)]| in_flight.len() < MAX_IN_FLIGHT && in_flight.iter().all(|(_, full)| *full);
+                        let batch =
+                            may_send(in_flight).then(|| outlet.batch(&mut self.press, &mut self.identities, now)).flatten();
+                        let wire = batch.as_ref().map_or(0, |(batch, _)| wire_bytes(&outlet.partition, batch.bytes().len()));
+                        if let Some(request) = forming.get(&broker)
+                            && request.wire_bytes + wire > self.press.request_room()
                         {
+                            in_flight.push((request.ticket, true));
+                            plan.requests.extend(forming.remove(&broker));
+                        }
+                        if let Some((batch, bytes)) = batch.filter(|_| may_send(in_flight)) {
                             self.tickets += 1;
                             let ticket = self.tickets;
-                            let new = || Request { broker, writes: Vec::new(), places: Vec::new(), bytes: 0, ticket };
+                            let new = || Request { broker, ticket, ..Request::default() };
                             let request = forming.entry(broker).or_insert_with(new);
                             let target = Target { partition: outlet.partition.clone(), topic_id };
                             request.writes.push(Write { target, batch });
                             request.places.push(place);
                             request.bytes += bytes;
+request.wire_bytes += wire;
                             outlet.awaits = Some(request.ticket);
                             served.insert(place);
                             if request.bytes >= REQUEST_BYTES {
@@ -177,7 +189,7 @@ impl Dispatcher {
             let Some(outlet) = self.outlets.get_mut(place) else { continue };
             if outlet.awaits.take_if(|ticket| *ticket == request.ticket).is_some() {
                 self.doubts |= outcome.as_ref().is_err_and(Error::is_retriable);
-                outlet.answered(outcome, self.identities.is_pinned(), &self.press.env, now);
+                outlet.answered(outcome, self.identities.is_pinned(), &mut self.press, now);
             }
         }
         self.active.retain(|place| !self.outlets[place].is_idle());

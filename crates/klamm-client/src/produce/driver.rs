@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Mailbox;
 use super::dispatcher::Dispatcher;
-use super::outlet::Press;
+use super::press::Press;
 use crate::batch::{BatchBuilder, Compression};
 use crate::budget::Pool;
 use crate::cluster::Cluster;
@@ -24,8 +24,15 @@ pub(super) async fn run(
 ) {
     let engine = &*engine;
     let (codec, strongest) = (engine.codec(cluster.settings().compression), engine.codec(Compression::Zstd));
-    let mut dispatcher =
-        Dispatcher::new(Press { builder: BatchBuilder::new(), codec, strongest, pool, env: cluster.env().clone() });
+    let mut dispatcher = Dispatcher::new(Press {
+        builder: BatchBuilder::new(),
+        codec,
+        strongest,
+        request_limit: cluster.settings().request_bytes,
+        client_id_bytes: cluster.settings().client_id.len(),
+        pool,
+        env: cluster.env().clone(),
+    });
     let mut changes = cluster.changes();
     let (mut requests, mut refreshes, mut identities) =
         (FuturesUnordered::new(), FuturesUnordered::new(), FuturesUnordered::new());

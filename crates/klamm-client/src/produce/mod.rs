@@ -9,6 +9,7 @@ mod dispatcher;
 mod driver;
 mod identity;
 mod outlet;
+mod press;
 mod writer;
 
 use std::sync::Arc;
@@ -94,6 +95,14 @@ impl Producer {
             self.mailbox.arrived.notify_one();
             destination
         }))
+    }
+
+    /// Fails if the broker will not give this user a producer id, without which nothing can be written.
+    pub async fn require_identity(&self) -> Result<()> {
+        match self.engine.identity().await {
+            Err(error) if !error.is_retriable() => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// A new writer.

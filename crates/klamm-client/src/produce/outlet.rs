@@ -7,9 +7,10 @@ use kafka_protocol::ResponseError::*;
 use tokio::time::Instant;
 
 use super::identity::{Identities, Numbering};
+use super::press::{Press, wire_bytes};
 use super::writer::Source;
 use crate::batch::{BatchBuilder, BatchHeader, Compression, HEADER_BYTES, RawBatch, Sequence};
-use crate::budget::{Lease, Pool};
+use crate::budget::Lease;
 use crate::engine::Setbacks;
 use crate::env::Env;
 use crate::error::{Error, ErrorKind, Result};
@@ -26,16 +27,6 @@ const CAUTION: Duration = Duration::from_secs(60);
 
 /// A record that the broker refuses even alone is tried again this often, in case the topic was mended.
 const REFUSED_PAUSE: Duration = Duration::from_secs(2);
-
-/// What every outlet seals with.
-pub(super) struct Press {
-    pub builder: BatchBuilder,
-    pub codec: Compression,
-    /// The codec for a record that does not fit otherwise.
-    pub strongest: Compression,
-    pub pool: Pool,
-    pub env: Env,
-}
 
 /// How a writer's first record is sent. It steps down each time that the broker finds it too large.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -116,10 +107,20 @@ impl Outlet {
         identities: &mut Identities,
         now: Instant,
     ) -> Option<(RawBatch, usize)> {
-        if self.sealed.is_none() {
-            match self.numbering.next(identities) {
-                Ok(sequence) => self.sealed = self.seal(sequence?, press, now),
-                Err(error) => self.fail(&error.about(&self.partition), &press.env, now),
+        while self.sealed.is_none() {
+            let sequence = match self.numbering.next(identities) {
+                Ok(sequence) => sequence?,
+                Err(error) => {
+                    self.fail(&error.about(&self.partition), &press.env, now);
+                    return None;
+                }
+            };
+            let sealed = self.seal(sequence, press, now)?;
+            let is_too_large = wire_bytes(&self.partition, sealed.batch.bytes().len()) > press.request_room();
+            self.sealed = Some(sealed);
+            if let Some(limit) = press.request_limit.filter(|_| is_too_large) {
+                let doing = format_args!("write to {} within max.request.size={limit}", self.partition);
+                self.refused(Error::broker(MessageTooLarge, doing).adding("raise that, if the broker allows it"), now);
             }
         }
         self.sealed.as_ref().map(|sealed| (sealed.batch.clone(), sealed.plain_bytes))
@@ -127,7 +128,8 @@ impl Outlet {
 
     fn seal(&mut self, sequence: Sequence, press: &mut Press, now: Instant) -> Option<Sealed> {
         let cautious = self.caution.filter(|(_, until)| now < *until).map(|(bytes, _)| bytes);
-        let limit = [self.max_bytes, cautious].into_iter().flatten().fold(BATCH_BYTES, usize::min);
+        let room = press.request_room().saturating_sub(wire_bytes(&self.partition, 0));
+        let limit = [self.max_bytes, cautious, Some(room)].into_iter().flatten().fold(BATCH_BYTES, usize::min);
         let builder = &mut press.builder;
         builder.clear();
         let (mut parts, mut passed, mut form) = (Vec::new(), Vec::new(), Form::Shared);
@@ -168,13 +170,19 @@ impl Outlet {
     }
 
     /// Takes in the broker's answer to the sealed batch.
-    pub(super) fn answered(&mut self, outcome: Result<()>, pinned: bool, env: &Env, now: Instant) {
+    pub(super) fn answered(&mut self, outcome: Result<()>, pinned: bool, press: &mut Press, now: Instant) {
         let Some(sealed) = &mut self.sealed else { return };
+        let env = &press.env;
         let error = match outcome {
             Err(error) if error.code() != Some(DuplicateSequenceNumber) => error,
             _ => return self.acknowledged(),
         };
+        let codec = sealed.batch.compression().unwrap_or(Compression::None);
         match error.code() {
+            Some(UnsupportedForMessageFormat | UnsupportedCompressionType) if codec != Compression::None => {
+                press.give_up(codec);
+                self.unseal();
+            }
             Some(MessageTooLarge | RecordListTooLarge | InvalidRecord | InvalidTimestamp) => self.refused(error, now),
             // The broker has forgotten us. A possible duplicate is better than a loss.
             Some(UnknownProducerId | OutOfOrderSequenceNumber | InvalidProducerEpoch | ProducerFenced) if !pinned => {

@@ -2,6 +2,7 @@
 
 mod api;
 mod log;
+mod restrictions;
 mod settings;
 mod topics;
 
@@ -15,6 +16,8 @@ use tokio::sync::Notify;
 use uuid::Uuid;
 
 pub(crate) use self::log::Log;
+pub use self::restrictions::Restriction;
+use self::restrictions::Restrictions;
 pub(crate) use self::settings::Settings;
 pub(crate) use self::topics::{Topic, Topics};
 use crate::coordinator::Coordinator;
@@ -41,6 +44,7 @@ pub(crate) struct Brokers {
     pub(crate) interceptor: Interceptor,
     pub(crate) topics: Arc<Mutex<Topics>>,
     pub(crate) coordinator: Coordinator,
+    pub(crate) restrictions: Restrictions,
     /// Told of each change to the topics, before any client can learn of it.
     pub(crate) watchers: Rules<(), ()>,
     cluster_id: String,
@@ -59,6 +63,7 @@ impl Brokers {
             coordinator: Coordinator::new(env.clone(), Arc::new(describe)),
             cluster_id: format!("klamm-{:016x}", env.random()),
             interceptor: Interceptor::default(),
+            restrictions: Restrictions::default(),
             watchers: Rules::default(),
             next_producer_id: AtomicI64::default(),
             changed: Notify::new(),

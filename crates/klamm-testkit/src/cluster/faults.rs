@@ -1,7 +1,7 @@
 //! Makes things go wrong.
 
 use super::Cluster;
-use crate::{Action, Observer, Request, Rule};
+use crate::{Action, Observer, Request, Restriction, Rule};
 
 impl Cluster {
     /// Asks `rule` what to do with each request, for as long as the result is kept. Earlier rules are asked first.
@@ -23,6 +23,11 @@ impl Cluster {
     /// Records each request, for as long as the result is kept.
     pub fn observe(&self) -> Observer {
         self.brokers.interceptor.observe()
+    }
+
+    /// Makes the brokers refuse what a hosted service would, from now on.
+    pub fn restrict(&self, restriction: Restriction) {
+        self.brokers.restrictions.add(restriction);
     }
 
     /// Closes every open connection to a broker.

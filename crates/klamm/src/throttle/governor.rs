@@ -221,7 +221,7 @@ impl Governor {
         let live = matches!(ticket.class, Class::Live | Class::Redriven);
         let is_news = ticket.epoch == self.epoch;
         let outage = self.is_outage();
-        let is_tolerated = ticket.class < Class::Woken && self.noise.tolerates();
+        let is_tolerated = ticket.class < Class::Woken && self.noise.tolerates(now);
         match &mut self.episode {
             _ if is_tolerated => {}
             None if live && is_news => self.cut(now, level),

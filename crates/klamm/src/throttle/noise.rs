@@ -17,8 +17,8 @@ const SAME_SHARE: f64 = 3.0;
 /// This many times the measured share is tolerated, and this many refusals more by chance.
 const MARGIN: f64 = 2.0;
 const BURST: f64 = 8.0;
-/// A cut this long after a share was measured forgets it, since the downstream may now be at its capacity.
-const MEMORY: Duration = Duration::from_secs(30);
+/// A share is measured again after this long, since it may by then come from a downstream that is at its capacity.
+const MEMORY: Duration = Duration::from_secs(120);
 
 /// `L` is the limits in force.
 #[derive(Debug)]
@@ -63,7 +63,8 @@ impl<L: Copy> Noise<L> {
     }
 
     /// A call was refused. Says whether that is within the tolerated share.
-    pub fn tolerates(&mut self) -> bool {
+    pub fn tolerates(&mut self, now: Instant) -> bool {
+        self.tolerance.take_if(|tolerance| now - tolerance.since >= MEMORY);
         if let Some(span) = &mut self.current {
             span.refused = span.refused.saturating_add(1);
         }
@@ -78,7 +79,6 @@ impl<L: Copy> Noise<L> {
 
     /// `limits` are about to be cut. If cuts have done no good, it gives the limits to go back to instead.
     pub fn before_cut(&mut self, now: Instant, limits: L) -> Option<L> {
-        self.tolerance.take_if(|tolerance| now - tolerance.since >= MEMORY);
         if let Some(span) = self.current.take_if(|span| span.cuts >= SPAN_CUTS && span.accepted >= SPAN_CALLS) {
             let goodput = f64::from(span.accepted) / (now - span.start).as_secs_f64();
             let is_comparable = |(earlier, best): &(Span<L>, f64)| {

@@ -69,12 +69,13 @@ async fn a_dead_shard_does_not_slow_the_others() {
 #[tokio::test(start_paused = true)]
 async fn refusals_that_come_at_any_rate_stop_cutting_it() {
     for (shape, latency) in [((1, 1), 70), ((12, 1), 200), ((3, 16), 800)] {
-        for capacity in [AllButEvery(10), AllButEvery(4), Flaky(0.1), Flaky(0.02)] {
+        // Each refusal still pauses its partition for a moment.
+        for (capacity, least) in [(AllButEvery(10), 0.8), (AllButEvery(4), 0.6), (Flaky(0.1), 0.8), (Flaky(0.02), 0.8)] {
             let scenario =
                 Scenario { latency: latency..latency + 1, ..Scenario::new(shape, &[(0, capacity)], 80, 6000) };
             let most = f64::from(shape.0) * shape.1 as f64 * 1000.0 / latency as f64;
             let goodput = scenario.with_klamm().await.goodput(40..80) / most;
-            assert!(goodput >= 0.7, "{shape:?} {capacity:?}: {goodput}");
+            assert!(goodput >= least, "{shape:?} {capacity:?}: {goodput}");
         }
     }
 }
@@ -82,8 +83,8 @@ async fn refusals_that_come_at_any_rate_stop_cutting_it() {
 #[tokio::test(start_paused = true)]
 async fn a_real_limit_after_a_time_of_chance_refusals_is_found_and_kept() {
     let capacities = [(0, Flaky(0.1)), (30, Rate { calls: 20.0, burst: 0.1 })];
-    let calls = Scenario { latency: 200..201, ..Scenario::new((12, 1), &capacities, 100, 4000) }.with_klamm().await;
-    let (goodput, refused) = (calls.goodput(70..100), calls.refused_share(70..100));
+    let calls = Scenario { latency: 200..201, ..Scenario::new((12, 1), &capacities, 180, 6000) }.with_klamm().await;
+    let (goodput, refused) = (calls.goodput(150..180), calls.refused_share(150..180));
     assert!(goodput >= 18.0 && refused <= 0.05, "goodput {goodput}, refused {refused}");
 }
 

@@ -30,6 +30,7 @@ fn alter(brokers: &Brokers, wanted: &AlterConfigsResource, validate_only: bool) 
     let topic = topics.get(&wanted.resource_name)?;
     let mut settings = topic.settings.clone();
     for config in &wanted.configs {
+        brokers.restrictions.check_config(&config.name, config.value.as_deref())?;
         settings.set(&config.name, config.value.as_deref().filter(|_| config.config_operation == SET))?;
     }
     if !validate_only {

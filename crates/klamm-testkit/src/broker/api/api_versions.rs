@@ -6,10 +6,11 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Message, Request as Typed};
 
+use crate::broker::{Brokers, Restriction};
 use crate::intercept::Request;
 use crate::{coordinator, frame};
 
-pub(super) fn answer(request: &Request) -> io::Result<Bytes> {
+pub(super) fn answer(brokers: &Brokers, request: &Request) -> io::Result<Bytes> {
     let apis = [
         // Kafka 4 also claims version 0 without serving it, since librdkafka would otherwise not compress.
         offer::<ProduceRequest>().with_min_version(0),
@@ -28,8 +29,10 @@ pub(super) fn answer(request: &Request) -> io::Result<Bytes> {
         offer::<CreatePartitionsRequest>(),
         offer::<IncrementalAlterConfigsRequest>(),
     ];
+    let is_withheld = |key| key == DescribeConfigsRequest::KEY && brokers.restrictions.has(Restriction::NoDescribeConfigs);
+    let apis = apis.into_iter().filter(|api| !is_withheld(api.api_key));
     let groups = coordinator::APIS.map(|(key, min, max)| range(key as i16, min, max));
-    let response = ApiVersionsResponse::default().with_api_keys(apis.into_iter().chain(groups).collect());
+    let response = ApiVersionsResponse::default().with_api_keys(apis.chain(groups).collect());
     if request.version() <= ApiVersionsRequest::VERSIONS.max {
         return request.reply(&response);
     }

@@ -19,7 +19,10 @@ fn create(brokers: &Brokers, wanted: &CreatableTopic, validate_only: bool) -> Re
     let mut topics = brokers.topics.lock();
     topics.check_name(&wanted.name)?;
     let mut settings = Settings::default();
-    wanted.configs.iter().try_for_each(|config| settings.set(&config.name, config.value.as_deref()))?;
+    for config in &wanted.configs {
+        brokers.restrictions.check_config(&config.name, config.value.as_deref())?;
+        settings.set(&config.name, config.value.as_deref())?;
+    }
     let partitions =
         if wanted.num_partitions == -1 { wanted.assignments.len().max(1) as i32 } else { wanted.num_partitions };
     let replication =

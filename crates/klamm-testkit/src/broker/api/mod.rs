@@ -22,7 +22,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Brokers, Refusal};
+use super::{Brokers, Refusal, Restriction};
 use crate::frame::invalid;
 use crate::intercept::{Api, Backend, Request};
 
@@ -36,6 +36,10 @@ impl Backend for Node<'_> {
     async fn call(&mut self, request: &Request) -> io::Result<Option<Bytes>> {
         let (brokers, version) = (self.brokers, request.version());
         let groups = &brokers.coordinator;
+        let is_withheld = request.api() == Api::DescribeConfigs && brokers.restrictions.has(Restriction::NoDescribeConfigs);
+        if is_withheld || !brokers.restrictions.admits_request(request.frame().len()) {
+            return Err(invalid("a restriction refuses the request"));
+        }
         let response = match request.api() {
             Api::Produce => {
                 let produce: ProduceRequest = request.typed()?;
@@ -46,7 +50,7 @@ impl Backend for Node<'_> {
             Api::ListOffsets => request.reply(&list_offsets::answer(self, request.typed()?, version)),
             Api::OffsetForLeaderEpoch => request.reply(&offset_for_leader_epoch::answer(self, request.typed()?)),
             Api::DeleteRecords => request.reply(&delete_records::answer(self, request.typed()?)),
-            Api::ApiVersions => api_versions::answer(request),
+            Api::ApiVersions => api_versions::answer(brokers, request),
             Api::Metadata => request.reply(&metadata::answer(brokers, request.typed()?, version)),
             Api::CreateTopics => request.reply(&create_topics::answer(brokers, request.typed()?)),
             Api::DeleteTopics => request.reply(&delete_topics::answer(brokers, request.typed()?)),

@@ -35,6 +35,7 @@ fn write(
     topic.log(data.index)?.check_leader(node.id, -1)?;
     let mut batches = split(data.records.clone().unwrap_or_default());
     let (Some(Ok(mut batch)), None) = (batches.next(), batches.next()) else { return Err(InvalidRecord) };
+    node.brokers.restrictions.check_codec(batch.compression())?;
     let now = node.brokers.env.now_ms();
     let append_time = (topic.settings.text("message.timestamp.type") == "LogAppendTime").then_some(now);
     check(&batch, &topic.settings, append_time.is_none().then_some(now))?;

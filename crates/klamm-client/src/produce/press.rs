@@ -1,0 +1,49 @@
+//! What every partition's batches are sealed with: the codecs and sizes that the broker takes.
+
+use crate::batch::{BatchBuilder, Compression};
+use crate::budget::Pool;
+use crate::env::Env;
+use crate::partition::TopicPartition;
+
+/// A request's size unless `max.request.size` is set. Azure Event Hubs cuts the connection at 1,046,528 bytes.
+const DEFAULT_REQUEST_BYTES: usize = 1_000_000;
+
+/// The most that a request adds to its batches, besides its client id, and that each batch adds besides its topic's name.
+const REQUEST_OVERHEAD: usize = 64;
+const WRITE_OVERHEAD: usize = 48;
+
+pub(super) struct Press {
+    pub builder: BatchBuilder,
+    pub codec: Compression,
+    /// The codec for a record that does not fit otherwise.
+    pub strongest: Compression,
+    /// `max.request.size`, if it was set.
+    pub request_limit: Option<usize>,
+    pub client_id_bytes: usize,
+    pub pool: Pool,
+    pub env: Env,
+}
+
+impl Press {
+    /// The room in a request for its batches, as [`wire_bytes`] counts them.
+    pub fn request_room(&self) -> usize {
+        self.request_limit.unwrap_or(DEFAULT_REQUEST_BYTES).saturating_sub(REQUEST_OVERHEAD + self.client_id_bytes)
+    }
+
+    /// The broker does not take `refused`. Every broker that takes any codec takes gzip.
+    pub fn give_up(&mut self, refused: Compression) {
+        let next = if refused == Compression::Gzip { Compression::None } else { Compression::Gzip };
+        if self.codec == refused {
+            tracing::warn!(?refused, using = ?next, "the broker refuses this codec; set compression.type to one that it takes");
+            self.codec = next;
+        }
+        if self.strongest == refused {
+            self.strongest = next;
+        }
+    }
+}
+
+/// What a batch of this size takes of a request.
+pub(super) fn wire_bytes(partition: &TopicPartition, batch_bytes: usize) -> usize {
+    batch_bytes + partition.topic.len() + WRITE_OVERHEAD
+}
