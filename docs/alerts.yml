@@ -26,7 +26,24 @@ groups:
           summary: "{{ $labels.group }} wrote over 100 dead letters from {{ $labels.topic }} in 5 minutes"
           runbook_url: runbook.md#a-burst-of-dead-letters
 
+      - alert: KlammDeadLettersOld
+        expr: max by (group, topic, dlq) (klamm_dead_letters_oldest_age_seconds) > 7 * 86400
+        labels:
+          severity: warning
+        annotations:
+          summary: "A dead letter in {{ $labels.dlq }} has been pending for {{ $value | humanizeDuration }}"
+          runbook_url: runbook.md#the-dlq-is-old-or-large
+
+      - alert: KlammDeadLetterQueueLarge
+        expr: max by (dlq) (klamm_dead_letters_stored) > 1000000
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.dlq }} holds {{ $value | humanize }} records"
+          runbook_url: runbook.md#the-dlq-is-old-or-large
+
       - alert: KlammDeadLettersNearExpiry
+        # Where letters do not expire, the retention is +Inf.
         expr: >
           max by (group, topic, dlq) (klamm_dead_letters_oldest_age_seconds / klamm_dead_letters_retention_seconds) > 0.75
         labels:

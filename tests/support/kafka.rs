@@ -66,9 +66,8 @@ impl Kafka {
     }
 
     async fn connect(direct: &str, registry: Registry, embedded: Option<Cluster>) -> Self {
-        if let Ok(filter) = EnvFilter::try_from_default_env() {
-            tracing_subscriber::fmt().with_env_filter(filter).with_test_writer().try_init().ok();
-        }
+        let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("off"));
+        tracing_subscriber::fmt().with_env_filter(filter).with_test_writer().try_init().ok();
         let config = Config::new(direct).set("client.id", "support").unwrap();
         let client = retry("a connection", || Client::connect(&config)).await;
         let stop = CancellationToken::new();

@@ -7,5 +7,8 @@ pub const PENDING: (&str, &str) = ("klamm_dead_letters_pending", "Dead letters t
 pub const OLDEST_AGE: (&str, &str) =
     ("klamm_dead_letters_oldest_age_seconds", "The age of the oldest pending dead letter.");
 
-/// How old it may get.
+/// How large the DLQ is.
+pub const STORED: (&str, &str) = ("klamm_dead_letters_stored", "Records in the queue, closed ones too.");
+
+/// How old a letter may get.
 pub const RETENTION: (&str, &str) = ("klamm_dead_letters_retention_seconds", "How long the queue keeps a dead letter.");

@@ -96,6 +96,8 @@ pub struct DeadLetterQueue {
     pub pending: Option<u64>,
     /// The age of the oldest of them.
     pub oldest_age: Option<Duration>,
+    /// The records that it holds, closed letters and other groups' too, or `None` while they cannot be counted.
+    pub stored: Option<u64>,
     /// How long it keeps a letter, if that is limited and known.
     pub retention: Option<Duration>,
 }

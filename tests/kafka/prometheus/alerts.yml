@@ -58,6 +58,29 @@ tests:
               summary: A pending dead letter in d has used 80% of its retention
               runbook_url: runbook.md#dead-letters-are-about-to-expire
 
+  - name: a DLQ that keeps everything grows old and large
+    interval: 1m
+    input_series:
+      - { series: 'klamm_dead_letters_oldest_age_seconds{group="g",topic="t",dlq="d"}', values: 604800 691200 }
+      - { series: 'klamm_dead_letters_stored{group="g",topic="t",dlq="d"}', values: 1000000 2000000 }
+    alert_rule_test:
+      - { eval_time: 0m, alertname: KlammDeadLettersOld }
+      - { eval_time: 0m, alertname: KlammDeadLetterQueueLarge }
+      - eval_time: 1m
+        alertname: KlammDeadLettersOld
+        exp_alerts:
+          - exp_labels: { group: g, topic: t, dlq: d, severity: warning }
+            exp_annotations:
+              summary: A dead letter in d has been pending for 8d 0h 0m 0s
+              runbook_url: runbook.md#the-dlq-is-old-or-large
+      - eval_time: 1m
+        alertname: KlammDeadLetterQueueLarge
+        exp_alerts:
+          - exp_labels: { dlq: d, severity: warning }
+            exp_annotations:
+              summary: d holds 2M records
+              runbook_url: runbook.md#the-dlq-is-old-or-large
+
   - name: a long hold, beside a parked record that is not due
     interval: 1m
     input_series:

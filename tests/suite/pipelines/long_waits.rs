@@ -126,3 +126,36 @@ async fn a_corrupt_batch_holds_its_partition_and_is_never_skipped() {
     run.assert_held_with_no_harm(HoldReason::Unreadable);
     run.assert_handles(2).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_hours_retry_after_shows_on_every_partition_and_ends_by_a_skip_a_resume_or_for_the_others_a_minute() {
+    for ending in ["skip", "resume", "time"] {
+        let (cluster, calls) = (Cluster::simulated(8), Calls::default());
+        cluster.create_topic("t", 2);
+        cluster.send("t", [Message::new("refused once"), Message::new("next")]);
+        let noted = calls.clone();
+        let pipeline = Pipeline::group("g").consume("t", text()).for_each(async move |record| {
+            let refusal = Failure::overloaded("busy").retry_after(60 * MINUTE);
+            noted.note(&record, if noted.all().is_empty() { Err(refusal) } else { Ok(()) })
+        });
+        let handle = pipeline.spawn(cluster.config().set("fetch.max.wait.ms", 20_000).unwrap()).await.unwrap();
+        eventually("the refusal", async || calls.all().len() == 1).await;
+        cluster.send("t", [Message::new("other").on(1)]);
+        sleep(MINUTE / 2).await;
+        let wait = |partition| handle.status().partition("t", partition).unwrap().holds[0].retry_after.unwrap().as_secs();
+        assert_eq!((wait(0), wait(1), calls.all().len()), (3569, 29, 1));
+
+        match ending {
+            "skip" => assert!(handle.skip("t", 0, 0)),
+            "resume" => handle.resume(),
+            _ => sleep(MINUTE / 2).await,
+        }
+        sleep(Duration::from_secs(2)).await;
+        let first: &[i64] = match ending {
+            "skip" => &[1],
+            "resume" => &[0, 1],
+            _ => &[],
+        };
+        assert_eq!((&calls.handled(0)[..], calls.handled(1)), (first, vec![0]), "{ending}");
+    }
+}

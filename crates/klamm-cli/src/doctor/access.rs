@@ -10,11 +10,12 @@ use klamm_client::cluster::{Cluster, Purpose, topic_name};
 use klamm_client::error::{Error, ErrorKind};
 use klamm_dlq::Topics;
 
-use super::{Report, servers, side_topics};
+use super::{Report, servers};
 
 /// Kafka's names for operations, and their bits in a set of them.
 const READ: (&str, i32) = ("Read", 1 << 3);
 const WRITE: (&str, i32) = ("Write", 1 << 4);
+const DELETE: (&str, i32) = ("Delete", 1 << 6);
 
 /// What a broker sends when it does not say.
 const NOT_SAID: i32 = i32::MIN;
@@ -30,9 +31,10 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 pub async fn check(cluster: &Cluster, topics: &Topics, report: &mut Report<'_>) -> Result<()> {
     let lock = topics.dlq().map(|dlq| format!("{dlq}.redrive")).unwrap_or_default();
     let mut needs = vec![("topic", topics.source(), READ, true), ("group", topics.group(), READ, true)];
-    for topic in side_topics(topics) {
+    for topic in topics.all() {
         needs.extend([("topic", topic, WRITE, true), ("topic", topic, READ, Some(topic) != topics.dlq())]);
     }
+    needs.extend(topics.all().map(|topic| ("topic", topic, DELETE, false)));
     needs.push(("group", &lock, READ, false));
 
     let (mut denied, mut unknown) = (false, None);
@@ -51,6 +53,7 @@ pub async fn check(cluster: &Cluster, topics: &Topics, report: &mut Report<'_>) 
         let detail = format!("this user may not {operation} the {kind} {name}");
         match for_pipeline {
             true => report.fault("acls", &detail, &fix)?,
+            false if operation == DELETE.0 => report.warn("acls", &format!("{detail}, so what is old and closed is never trimmed"), &fix)?,
             false => report.warn("acls", &format!("{detail}, which `klamm dlq` needs"), &fix)?,
         }
     }

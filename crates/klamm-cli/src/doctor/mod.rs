@@ -1,6 +1,8 @@
 //! `klamm doctor`
 
 mod access;
+mod holds;
+mod letters;
 mod print;
 mod registry;
 
@@ -8,19 +10,22 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use kafka_protocol::ResponseError;
-use klamm_client::admin::{NewTopic, create_topic};
+use klamm_client::admin::NewTopic;
+use klamm_client::budget::Budget;
 use klamm_client::cluster::{Cluster, Purpose};
 use klamm_client::config::Config;
 use klamm_client::error::ErrorKind;
-use klamm_dlq::{Mode, Overrides, Topics, create_command, survey};
+use klamm_client::produce::Producer;
+use klamm_dlq::{Mode, Overrides, Topics, allowed_topic, create_command, survey};
 use serde_json::json;
 
+use self::holds::Group;
 use self::print::Style;
 use crate::args::{Connection, duration};
 use crate::exit::Exit;
 use crate::term::Out;
 
-/// Check the connection, the registry, and a group's topics and ACLs
+/// Check the connection, the registry, and a group's topics, ACLs, holds and letters
 #[derive(clap::Args)]
 #[command(after_help = "\
 Run it with the pipeline's own credentials. It changes nothing. Each fault comes with its fix.
@@ -49,6 +54,9 @@ pub struct Doctor {
     /// The pipeline has no retry topic
     #[arg(long, requires = "topic", conflicts_with = "retry_topic")]
     informational: bool,
+    /// The pipeline lets letters expire at this age, as in 30d
+    #[arg(long, value_name = "AGE", value_parser = duration, requires = "topic")]
+    expire_after: Option<Duration>,
     /// The delays of the pipeline's parking lot, as in 5m,30m
     #[arg(long, value_name = "DELAYS", value_delimiter = ',', value_parser = duration, requires = "topic")]
     parking_lot: Vec<Duration>,
@@ -96,15 +104,25 @@ impl Doctor {
         let derive =
             |(topic, group): (String, String)| Topics::derive(&topic, &group, &overrides, mode, &self.parking_lot);
         let topics = self.topic.zip(self.group).map(derive).transpose()?;
+        let topics = topics.map(|topics| topics.expiring_after(self.expire_after));
         if let (Some(style), Some(topics)) = (self.print, &topics) {
             return print::print(&Cluster::connect(&config).await?, topics, style, out).await;
         }
         let report = &mut Report { out, faults: 0 };
         let cluster = connect(&config, report).await?;
         registry::check(&config, topics.as_ref().map_or("", Topics::source), report).await?;
+        if let Some(cluster) = &cluster {
+            check_writes(cluster, report).await?;
+        }
         if let (Some(cluster), Some(topics)) = (&cluster, &topics) {
-            check_topics(cluster, topics, report).await?;
+            let group = Group::read(cluster, topics).await;
+            check_topics(cluster, topics, group.as_ref().unwrap_or(&Group::default()), report).await?;
             access::check(cluster, topics, report).await?;
+            match group {
+                Ok(group) => group.report(cluster.env().now_ms(), report)?,
+                Err(error) => report.warn("holds", &format!("they cannot be read: {error}"), "see the ACLs above")?,
+            }
+            letters::check(&config, topics, report).await?;
         }
         match report.faults {
             0 => Ok(()),
@@ -144,7 +162,15 @@ async fn connect(config: &Config, report: &mut Report<'_>) -> Result<Option<Clus
     report.ok("authentication", detail).map(|()| Some(cluster))
 }
 
-async fn check_topics(cluster: &Cluster, topics: &Topics, report: &mut Report<'_>) -> Result<()> {
+async fn check_writes(cluster: &Cluster, report: &mut Report<'_>) -> Result<()> {
+    let budget = Budget::new(cluster.settings().buffer_bytes);
+    match async { Producer::new(cluster, &budget)?.require_identity().await }.await {
+        Ok(()) => report.ok("writes", "a producer id is not refused"),
+        Err(error) => report.fault("writes", &error.to_string(), "grant that right; no dead letter can be written without it"),
+    }
+}
+
+async fn check_topics(cluster: &Cluster, topics: &Topics, group: &Group, report: &mut Report<'_>) -> Result<()> {
     let survey = match survey(cluster, topics).await {
         Ok(survey) => survey,
         Err(error) => {
@@ -156,11 +182,20 @@ async fn check_topics(cluster: &Cluster, topics: &Topics, report: &mut Report<'_
             return report.fault("topics", &error.to_string(), fix);
         }
     };
+    // A pipeline makes its DLQ and retry topic together, so one without the other was deleted.
+    let pair = [topics.dlq(), topics.retry()];
+    let is_missing = |name: &str| survey.missing.iter().any(|topic| topic.name == name);
+    let has_run = !group.holds.is_empty() || (group.has_commits && !pair.into_iter().flatten().all(is_missing));
     for topic in &survey.missing {
-        check_missing(cluster, topic, report).await?;
+        if has_run && pair.contains(&Some(&*topic.name)) {
+            let detail = format!("{} is missing, although the group has run; a running pipeline holds until it is back", topic.name);
+            report.fault("topics", &detail, &create_command(topic, &servers(cluster)))?;
+        } else {
+            check_missing(cluster, topic, report).await?;
+        }
     }
     if survey.missing.is_empty() {
-        report.ok("topics", &format!("{} exist", side_topics(topics).collect::<Vec<_>>().join(", ")))?;
+        report.ok("topics", &format!("{} exist", topics.all().collect::<Vec<_>>().join(", ")))?;
     }
     for finding in &survey.findings {
         match finding.fatal {
@@ -179,14 +214,14 @@ async fn check_missing(cluster: &Cluster, topic: &NewTopic, report: &mut Report<
     if !cluster.settings().create_topics {
         return report.fault("topics", &format!("{name} is missing, and klamm.create.topics is false"), &fix);
     }
-    match create_topic(cluster, topic, true).await {
-        Ok(()) => report.warn("topics", &format!("{name} is missing; the pipeline can create it at its start"), &fix),
+    match allowed_topic(cluster, topic).await {
+        Ok((allowed, left_out)) => {
+            let left_out = left_out.map(|left_out| format!(", but {left_out}")).unwrap_or_default();
+            let detail = format!("{name} is missing; the pipeline can create it at its start{left_out}");
+            report.warn("topics", &detail, &create_command(&allowed, &servers(cluster)))
+        }
         Err(error) => report.fault("topics", &format!("{name} is missing, and a trial {error}"), &fix),
     }
-}
-
-fn side_topics(topics: &Topics) -> impl Iterator<Item = &str> {
-    topics.dlq().into_iter().chain(topics.retry()).chain(topics.parked().iter().map(|(_, name)| name.as_str()))
 }
 
 fn servers(cluster: &Cluster) -> String {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use klamm_client::admin::NewTopic;
 use klamm_client::cluster::Cluster;
-use klamm_dlq::{Topics, create_command, survey};
+use klamm_dlq::{Topics, allowed_topic, create_command, survey};
 use serde_json::json;
 
 use super::servers;
@@ -21,6 +21,9 @@ pub enum Style {
 pub async fn print(cluster: &Cluster, topics: &Topics, style: Style, out: &mut Out) -> Result<()> {
     let missing = survey(cluster, topics).await?.missing;
     for topic in &missing {
+        // Whoever runs this need not be allowed to create topics, nor even to try.
+        let (topic, left_out) = &allowed_topic(cluster, topic).await.unwrap_or((topic.clone(), None));
+        left_out.iter().try_for_each(|left_out| out.remark(left_out))?;
         let text = match style {
             Style::Commands => create_command(topic, &servers(cluster)),
             Style::Terraform => terraform(topic),

@@ -1,8 +1,11 @@
 //! `doctor`
 
+use std::time::Duration;
+
+use klamm::{Failure, HoldReason};
 use klamm_dlq::Mode;
 use serde_json::Value;
-use support::{Kafka, Outage};
+use support::{Kafka, Outage, eventually};
 
 use crate::common::{Desk, Ran, column};
 
@@ -24,7 +27,7 @@ async fn the_topics_that_a_pipeline_makes_are_sound() {
     assert_eq!(findings(&ran), [(); 0].map(|()| Value::Null));
     let mut checks = column(&ran.values(), "check");
     checks.dedup();
-    assert_eq!(checks, ["connection", "authentication", "registry", "topics", "settings", "acls"]);
+    assert_eq!(checks, ["connection", "authentication", "registry", "writes", "topics", "settings", "acls", "holds", "letters"]);
 }
 
 #[tokio::test]
@@ -35,12 +38,13 @@ async fn each_bad_setting_comes_with_the_command_that_mends_it() {
     let found = findings(&doctor(&desk, "--json").await.says(4, &["Faults found: 1"]));
     let fixes = [
         "cleanup.policy=delete",
+        "retention.ms=-1,delete.retention.ms=2592000000",
         "max.message.bytes=1114124",
-        "retention.ms=1296000000",
+        "retention.ms=-1,delete.retention.ms=2592000000",
         "retention.bytes=-1",
         "--partitions 2",
     ];
-    assert_eq!(column(&found, "status"), ["fault", "warn", "warn", "warn", "warn"]);
+    assert_eq!(column(&found, "status"), ["fault", "warn", "warn", "warn", "warn", "warn"]);
     assert!(found.iter().zip(fixes).all(|(line, fix)| line["fix"].as_str().unwrap().ends_with(fix)), "{found:?}");
 }
 
@@ -58,7 +62,7 @@ async fn missing_topics_are_printed_and_not_created() {
         desk.dlq.replace('.', "_"),
         desk.dlq
     );
-    assert!(words.starts_with(&start) && words.contains(r#""retention.ms" = "2592000000""#), "{terraform}");
+    assert!(words.starts_with(&start) && words.contains(r#""retention.ms" = "-1""#), "{terraform}");
     assert!(!terraform.contains(&desk.retry) && !desk.kafka.exists(&desk.dlq).await);
 }
 
@@ -70,4 +74,56 @@ async fn a_missing_source_a_refusing_registry_and_a_dead_broker_are_faults() {
     desk.kafka.set_reachable(false);
     let ran = doctor(&desk, "--json").await.says(4, &["401"]);
     assert_eq!(column(&findings(&ran), "check"), ["connection", "registry"]);
+}
+
+/// Runs it until the pipeline has committed what it has to say.
+async fn doctor_until(desk: &Desk, words: &str) -> Ran {
+    eventually(words, async || doctor(desk, "").await.out.contains(words)).await;
+    doctor(desk, "").await
+}
+
+#[tokio::test]
+async fn a_dlq_that_is_deleted_under_a_running_pipeline_is_a_fault() {
+    let desk = Desk::new(1).await;
+    let handle = desk.start().await;
+    desk.kafka.delete(&desk.dlq).await;
+    desk.send([desk.garbage()]).await;
+    desk.wait_held(&handle, 0, HoldReason::Dlq).await;
+    doctor_until(&desk, ": dlq").await.says(4, &["fault  topics", "although the group has run", "fault  holds"]);
+}
+
+#[tokio::test]
+async fn a_long_wait_that_the_downstream_asked_for_is_a_fault_until_a_skip_ends_it() {
+    let desk = Desk::new(1).await;
+    desk.send_good(0, 0..2).await;
+    let hour = Duration::from_secs(3600);
+    let pipeline = desk.pipeline(move |payment| match payment.offset() {
+        0 => Err(Failure::overloaded("busy").retry_after(hour)),
+        _ => Ok(()),
+    });
+    desk.spawn(pipeline).await;
+    doctor_until(&desk, "asked to wait, for 59m").await.says(4, &["fault  holds"]);
+    desk.klamm("skip --partition 0 --offset 0 --note stuck --yes").await.says(0, &[]);
+    desk.wait_committed(0, 2).await;
+    doctor(&desk, "").await.says(0, &["no running pipeline reports", "1 pending, of 1 stored"]);
+}
+
+#[tokio::test]
+async fn expiry_is_spoken_of_only_where_letters_can_expire() {
+    let kept = doctor(&Desk::with(1, 3).await, "").await.says(0, &["3 pending, of 3 stored; the oldest is 1h00m old"]);
+    assert!(!kept.out.contains("expire"), "{}", kept.out);
+
+    let desk = Desk::on(&Kafka::get().await, 1, Mode::Hold).await;
+    desk.kafka.create(&desk.dlq, 1, &[("retention.ms", "4500000"), ("max.message.bytes", "2000000")]).await;
+    desk.fill(0..3).await;
+    doctor(&desk, "--informational").await.says(4, &["may expire while it is pending", "may expire in 14m"]);
+    let asked = doctor(&desk, "--informational --expire-after 75m").await.says(4, &["may expire in 14m"]);
+    assert!(!asked.out.contains("while it is pending"), "{}", asked.out);
+}
+
+#[tokio::test]
+async fn a_refused_producer_id_is_a_fault_that_names_the_right() {
+    let desk = Desk::on(&Kafka::brokers(1).await, 1, Mode::Replayable).await;
+    desk.kafka.embedded().unwrap().restrict(klamm_testkit::Restriction::NoProducerIds);
+    doctor(&desk, "-X klamm.engine=native").await.says(4, &["fault  writes", "WriteDataIdempotently"]);
 }

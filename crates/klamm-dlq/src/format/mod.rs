@@ -32,6 +32,7 @@ pub(crate) mod name {
     pub const TIMESTAMP_TYPE: &str = "dlq.original.timestamp.type";
     pub const GROUP: &str = "dlq.group";
     pub const RETRY_TOPIC: &str = "dlq.retry.topic";
+    pub const RETRY_TOPIC_ID: &str = "dlq.retry.topic.id";
     pub const REASON: &str = "dlq.reason";
     pub const ERROR: &str = "dlq.error";
     pub const ERROR_TYPE: &str = "dlq.error.type";
@@ -47,6 +48,8 @@ pub(crate) mod name {
     pub const OPERATOR: &str = "dlq.operator";
     pub const NOTE: &str = "dlq.note";
     pub const EDITED: &str = "dlq.edited";
+    pub const PARKED: &str = "dlq.parked";
+    pub const TRIMMED: &str = "dlq.trimmed";
 }
 
 /// The most bytes of each header that holds free text. With two topic names and the fixed-size headers, they keep what

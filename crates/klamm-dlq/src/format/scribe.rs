@@ -6,10 +6,11 @@ use std::iter::successors;
 
 use klamm_client::batch::{HeaderBuf, Headers, RecordRef};
 use klamm_client::produce::Outgoing;
+use uuid::Uuid;
 
 use super::id::topic_id;
 use super::text::{Clock, Sheet, append_masked};
-use super::{APPEND_TIME, Action, CREATE_TIME, Envelope, Origin, Reason, VERSION, escape, limit, name};
+use super::{APPEND_TIME, Action, CREATE_TIME, Envelope, LetterId, Origin, Reason, VERSION, escape, limit, name};
 use crate::topics::MAX_NAME_BYTES;
 
 /// Why a record failed. Each text is cut to a fixed length.
@@ -34,6 +35,8 @@ pub struct Cause<'a> {
 pub struct Scribe {
     /// The headers that are the same on every record.
     constant: HeaderBuf,
+    /// The header that tells the retry topic from a later one of its name.
+    ledger: Sheet,
     /// The source partition last written about, and the headers that name it.
     source: Option<Origin>,
     source_sheet: Sheet,
@@ -58,6 +61,7 @@ impl Scribe {
         }
         Self {
             constant: constant.headers,
+            ledger: Sheet::default(),
             source: None,
             source_sheet: Sheet::default(),
             sheet: Sheet::default(),
@@ -65,6 +69,14 @@ impl Scribe {
             now: Clock::default(),
             first_failure: Clock::default(),
             name: Vec::new(),
+        }
+    }
+
+    /// Names the retry topic's id in the letters from now on.
+    pub fn set_retry_topic_id(&mut self, id: Uuid) {
+        self.ledger.headers.clear();
+        if !id.is_nil() {
+            self.ledger.display(name::RETRY_TOPIC_ID, &topic_id(&id), MAX_NAME_BYTES);
         }
     }
 
@@ -79,6 +91,7 @@ impl Scribe {
         now_ms: i64,
     ) -> Outgoing<'a> {
         self.begin(record.headers, Some(origin), now_ms);
+        self.sheet.headers.extend(self.ledger.headers.as_headers());
         self.sheet.word(name::REASON, cause.reason.as_str());
         self.failure(envelope, cause, now_ms);
         self.finish(Some(record), now_ms)
@@ -109,8 +122,29 @@ impl Scribe {
         }
         self.begin(Headers::default(), copy.origin.as_ref(), now_ms);
         self.sheet.word(name::ACTION, Action::Done.as_str());
+        if let Some(first) = copy.first_failure {
+            self.sheet.word(name::FIRST_FAILURE, self.first_failure.format(first));
+        }
         self.lineage(Some(copy));
         Some(self.finish(None, now_ms))
+    }
+
+    /// The marker for a parked copy that has settled, in whatever way.
+    pub fn unparked(&mut self, topic_id: Uuid, partition: i32, offset: i64, now_ms: i64) -> Outgoing<'_> {
+        self.marker(name::PARKED, LetterId { topic_id, partition, offset }, now_ms)
+    }
+
+    /// The marker that says that the letters before `kept` were closed, and have been removed.
+    pub(crate) fn trimmed(&mut self, kept: LetterId, now_ms: i64) -> Outgoing<'_> {
+        self.marker(name::TRIMMED, kept, now_ms)
+    }
+
+    /// Every release passes over a `done` that names no letter.
+    fn marker(&mut self, header: &str, place: LetterId, now_ms: i64) -> Outgoing<'_> {
+        self.begin(Headers::default(), None, now_ms);
+        self.sheet.word(name::ACTION, Action::Done.as_str());
+        self.sheet.display(header, &place, MAX_NAME_BYTES);
+        self.finish(None, now_ms)
     }
 
     /// An operator's entry: a copy of `record`, or else a marker.

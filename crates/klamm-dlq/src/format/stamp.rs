@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use jiff::Timestamp;
 use klamm_client::batch::Headers;
+use uuid::Uuid;
 
 use super::id::parse_topic_id;
 use super::{APPEND_TIME, Action, LetterId, Origin, Unreadable, VERSION, name};
@@ -21,6 +22,7 @@ pub(crate) struct Stamp<'a> {
     pub timestamp_type: Field<'a>,
     pub group: Field<'a>,
     pub retry_topic: Field<'a>,
+    retry_topic_id: Field<'a>,
     pub reason: Field<'a>,
     pub error: Field<'a>,
     pub error_type: Field<'a>,
@@ -35,6 +37,8 @@ pub(crate) struct Stamp<'a> {
     pub operator: Field<'a>,
     pub note: Field<'a>,
     pub edited: Field<'a>,
+    parked: Field<'a>,
+    trimmed: Field<'a>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -80,6 +84,7 @@ impl<'a> Stamp<'a> {
             TIMESTAMP_TYPE => stamp.timestamp_type.0,
             GROUP => stamp.group.0,
             RETRY_TOPIC => stamp.retry_topic.0,
+            RETRY_TOPIC_ID => stamp.retry_topic_id.0,
             REASON => stamp.reason.0,
             ERROR => stamp.error.0,
             ERROR_TYPE => stamp.error_type.0,
@@ -94,6 +99,8 @@ impl<'a> Stamp<'a> {
             OPERATOR => stamp.operator.0,
             NOTE => stamp.note.0,
             EDITED => stamp.edited.0,
+            PARKED => stamp.parked.0,
+            TRIMMED => stamp.trimmed.0,
         }
         stamp
     }
@@ -129,6 +136,21 @@ impl<'a> Stamp<'a> {
     /// The letter that an entry acts on. A clone of a letter has no action, and names only the letter before that one.
     pub fn acts_on(&self) -> Option<LetterId> {
         self.action.and_then(|_| self.previous())
+    }
+
+    /// The id that the retry topic had when this letter was written.
+    pub fn retry_topic_id(&self) -> Option<Uuid> {
+        parse_topic_id(self.retry_topic_id.0?)
+    }
+
+    /// The parked copy that this marker says has settled.
+    pub fn parked(&self) -> Option<LetterId> {
+        LetterId::parse(self.parked.text()?)
+    }
+
+    /// The first letter that was kept, if this marker says that klamm has trimmed those before it.
+    pub fn trimmed(&self) -> Option<LetterId> {
+        LetterId::parse(self.trimmed.text()?)
     }
 
     pub fn redrives(&self) -> u32 {

@@ -6,7 +6,7 @@ mod book;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 pub use self::book::State;
@@ -14,6 +14,7 @@ pub(crate) use self::book::{Book, Key};
 use crate::client::{Client, Dlq, Extent};
 use crate::error::{Error, Result};
 use crate::format::{LetterId, Stamp};
+use crate::letter::{Facts, Format};
 use crate::read::{Order, Reader};
 use crate::topics::ledger_name;
 
@@ -31,13 +32,13 @@ pub(crate) struct Ledger {
     gone: Vec<Gone>,
 }
 
-/// What the ledger says of the letters that retention has removed from one partition.
-#[derive(Clone, Copy, Default)]
+/// What the ledger says of the letters that are gone from one partition.
+#[derive(Clone, Default)]
 struct Gone {
-    /// How many of them it names.
-    named: u64,
-    /// The lowest of their offsets that it names.
-    lowest: Option<i64>,
+    /// The offsets that it names.
+    named: BTreeSet<i64>,
+    /// klamm itself removed the letters before this offset, all of them closed.
+    trimmed: Option<i64>,
 }
 
 impl Ledger {
@@ -57,11 +58,24 @@ impl Ledger {
         retry_topic.unwrap_or(&self.fallback)
     }
 
-    pub fn has(&self, retry_topic: Option<&str>) -> bool {
-        self.topics.contains_key(self.topic(retry_topic))
+    /// The two keys under which entries can name a letter: its identity, and its place. It reads the letter's ledger
+    /// if that is new.
+    pub async fn keys(&mut self, id: LetterId, facts: &Facts<'_>) -> Result<(Key, Key)> {
+        if !self.topics.contains_key(self.topic(facts.retry_topic)) {
+            self.load(facts.retry_topic).await?;
+        }
+        let place = self.book.place(id);
+        let origin = facts.origin.as_ref().filter(|_| facts.format == Format::Klamm);
+        Ok((origin.map_or(place, |it| self.book.identity(facts.group, it, facts.redrives, facts.first_failure)), place))
     }
 
-    pub async fn load(&mut self, retry_topic: Option<&str>) -> Result<()> {
+    /// Whether the retry topic that a letter was written beside has since been deleted, and its entries with it.
+    pub fn is_lost_for(&self, letter: &Stamp<'_>) -> bool {
+        let now = self.topics.get(self.topic(letter.retry_topic.text())).map(|now| now.as_ref().map(|now| now.id));
+        letter.retry_topic_id().zip(now).is_some_and(|(then, now)| now != Some(then))
+    }
+
+    async fn load(&mut self, retry_topic: Option<&str>) -> Result<()> {
         if self.topics.len() >= MAX_TOPICS {
             let dlq = &self.dlq.topic;
             return Err(Error::Refused(format!(
@@ -92,11 +106,8 @@ impl Ledger {
                 let stamp = Stamp::read(entry.record().headers);
                 let place = || format!("{topic}[{}] at offset {}", entry.partition, entry.offset());
                 let said = self.book.enter(&stamp).map_err(|error| Error::Refused(format!("{}: {error}", place())))?;
-                if has_lost
-                    && said.is_some()
-                    && let Some(letter) = stamp.acts_on()
-                {
-                    self.note_if_gone(letter);
+                if has_lost {
+                    self.note_gone(stamp.acts_on().filter(|_| said.is_some()), stamp.trimmed());
                 }
             }
         }
@@ -108,12 +119,14 @@ impl Ledger {
         self.dlq.ranges.iter().any(|range| range.start > 0)
     }
 
-    fn note_if_gone(&mut self, letter: LetterId) {
+    fn note_gone(&mut self, named: Option<LetterId>, trimmed: Option<LetterId>) {
+        let Some(letter) = named.or(trimmed).filter(|letter| letter.topic_id == self.dlq.id) else { return };
         let index = letter.partition as usize;
-        if self.dlq.ranges.get(index).is_some_and(|range| (0..range.start).contains(&letter.offset)) {
-            let (place, gone) = (self.book.place(letter), &mut self.gone[index]);
-            gone.named += u64::from(self.book.claim(place));
-            gone.lowest = Some(gone.lowest.map_or(letter.offset, |lowest| lowest.min(letter.offset)));
+        let (Some(range), Some(gone)) = (self.dlq.ranges.get(index), self.gone.get_mut(index)) else { return };
+        if named.is_none() {
+            gone.trimmed = gone.trimmed.max(Some(letter.offset.clamp(0, range.start)));
+        } else if (0..range.start).contains(&letter.offset) {
+            gone.named.insert(letter.offset);
         }
     }
 
@@ -132,8 +145,9 @@ impl Ledger {
     pub fn expired(&self) -> u64 {
         let is_whole = self.topics.values().flatten().flat_map(|ledger| &ledger.ranges).all(|range| range.start == 0);
         let expired = |(range, gone): (&Range<i64>, &Gone)| {
-            let from = if is_whole { 0 } else { gone.lowest.unwrap_or(range.start) };
-            (range.start - from) as u64 - gone.named
+            let reach = if is_whole { 0 } else { gone.named.first().copied().unwrap_or(range.start) };
+            let from = gone.trimmed.unwrap_or(reach);
+            (range.start - from) as u64 - gone.named.range(from..).count() as u64
         };
         self.dlq.ranges.iter().zip(&self.gone).map(expired).sum()
     }

@@ -62,8 +62,8 @@ impl World {
     fn act(&mut self, index: usize, random: &mut fastrand::Rng) {
         let Modelled { group, ref origin, redrives, ref offsets, state } = self.letters[index];
         let (origin, offset, mut scribe) = (origin.clone(), *random.choice(offsets).unwrap(), Scribe::new(group, None));
-        let marker =
-            Envelope { origin: origin.clone(), redrives, previous: Some(id(DLQ, offset)), ..Envelope::default() };
+        let previous = Some(id(DLQ, offset));
+ let marker = Envelope { origin: origin.clone(), redrives, previous, first_failure: Some(0), ..Envelope::default() };
         let copy = Envelope { redrives: redrives + 1, ..marker.clone() };
         let mut entry = |action, entry: &Envelope| {
             stored(scribe.entry(None, &Envelope { action: Some(action), ..entry.clone() }, 0))
@@ -117,7 +117,7 @@ fn the_book_agrees_with_what_happened_in_whatever_order_and_however_often_it_rea
         for Modelled { group, origin, redrives, offsets, state } in &world.letters {
             for (index, offset) in offsets.iter().enumerate() {
                 let key = match origin {
-                    Some(origin) => book.identity(Some(group), origin, *redrives),
+                    Some(origin) => book.identity(Some(group), origin, *redrives, Some(0)),
                     None => book.place(id(DLQ, *offset)),
                 };
                 assert_eq!((book.state(key), book.claim(key)), (*state, index == 0), "seed {seed}, offset {offset}");
@@ -126,4 +126,77 @@ fn the_book_agrees_with_what_happened_in_whatever_order_and_however_often_it_rea
         }
     }
     assert_eq!(seen.len(), 2 * State::ALL.len(), "the seeds must reach every state, with and without duplicates");
+}
+
+/// What happens to one record, a second apart. `f` is a failure from the source; `r`, `d` and `s` redrive, discard and
+/// send its newest letter; `a` is its copy failing again; `o` and `O` are its copy succeeding, without and with the
+/// time of its failure in the marker. It gives the state of each letter that is no duplicate.
+fn states_after(story: &str) -> Vec<State> {
+    let origin = Origin { topic: "t".into(), topic_id: DLQ, partition: 0, offset: 0, timestamp: 0, append_time: false };
+    let record = RecordRef { offset: 0, timestamp: 0, append_time: false, key: None, value: None, headers: Headers::default() };
+    let cause = Cause { reason: Reason::Panic, error: None, error_type: "", source: None, schema_id: None, attempts: 1 };
+    let mut scribe = Scribe::new("g", None);
+    let mut letters: Vec<HeaderBuf> = Vec::new();
+    let mut book = Book::new(DLQ);
+    let mut copy = Envelope::default();
+    for (now, event) in (1..).map(|second| second * 1000).zip(story.chars()) {
+        let newest = letters.last().map(|letter| Stamp::read(letter.as_headers())).unwrap_or_default();
+        let marker = |action| Envelope {
+            action: Some(action),
+            origin: Some(origin.clone()),
+            redrives: newest.redrives() + u32::from(action == Action::Redrive),
+            first_failure: newest.first_failure.time(),
+            ..Envelope::default()
+        };
+        let entry = match event {
+            'f' | 'a' => {
+                letters.push(stored(scribe.dead_letter(record, &origin, (event == 'a').then_some(&copy), &cause, now)));
+                continue;
+            }
+            'r' => {
+                copy = marker(Action::Redrive);
+                scribe.entry(None, &copy, now)
+            }
+            'd' => scribe.entry(None, &marker(Action::Discard), now),
+            's' => scribe.entry(None, &marker(Action::Sent), now),
+            'o' => scribe.done(&Envelope { first_failure: None, ..copy.clone() }, now).unwrap(),
+            _ => scribe.done(&copy, now).unwrap(),
+        };
+        book.enter(&Stamp::read(entry.headers)).unwrap();
+    }
+    let stamps: Vec<_> = letters.iter().map(|letter| Stamp::read(letter.as_headers())).collect();
+    stamps.iter().for_each(|letter| book.follow(letter));
+    let state = |letter: &Stamp<'_>| {
+        let key = book.identity(Some("g"), &origin, letter.redrives(), letter.first_failure.time());
+        book.claim(key).then(|| book.state(key))
+    };
+    stamps.iter().filter_map(state).collect()
+}
+
+#[test]
+fn a_failure_after_its_letter_was_closed_is_pending_and_one_before_is_a_duplicate() {
+    use State::*;
+    let stories: &[(&str, &[State])] = &[
+        ("ff", &[Pending]),
+        ("ffd", &[Discarded]),
+        ("frf", &[Queued]),
+        ("frfO", &[Recovered]),
+        ("frfo", &[Recovered]),
+        ("fdf", &[Discarded, Pending]),
+        ("fsff", &[Sent, Pending]),
+        ("frOf", &[Recovered, Pending]),
+        ("frof", &[Recovered, Pending]),
+        ("frOfr", &[Recovered, Queued]),
+        ("frOfd", &[Recovered, Discarded]),
+        ("frofra", &[Recovered, FailedAgain, Pending]),
+        ("fdfrOf", &[Discarded, Recovered, Pending]),
+        // The record has a pending letter already.
+        ("fraf", &[FailedAgain, Pending]),
+        ("fradf", &[FailedAgain, Discarded, Pending]),
+        ("frarof", &[FailedAgain, Recovered, Pending]),
+        ("frarOfra", &[FailedAgain, Recovered, FailedAgain, Pending]),
+    ];
+    for (story, states) in stories {
+        assert_eq!(states_after(story), *states, "{story}");
+    }
 }

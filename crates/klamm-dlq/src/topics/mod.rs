@@ -1,9 +1,9 @@
 //! The topics that a group keeps beside a source topic: their names, their settings, and their creation.
 
 mod names;
+mod policy;
+mod retention;
 mod rules;
-
-use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
 use klamm_client::admin::{self, NewTopic};
@@ -12,6 +12,7 @@ use klamm_client::error::{Error, ErrorKind, Result};
 
 pub(crate) use self::names::{MAX_NAME_BYTES, ledger_name};
 pub use self::names::{Mode, Overrides, Topics, check_name};
+pub(crate) use self::retention::TRIM_AFTER_MS;
 pub use self::rules::{Finding, create_command};
 pub(crate) use self::rules::{Role, Shape};
 
@@ -23,6 +24,8 @@ pub struct Survey {
     pub missing: Vec<NewTopic>,
     /// What is wrong with the others.
     pub findings: Vec<Finding>,
+    /// What a broker's policy left out of the topics that were created.
+    left_out: Vec<String>,
 }
 
 /// Checks a group's topics and changes nothing.
@@ -32,8 +35,9 @@ pub async fn survey(cluster: &Cluster, topics: &Topics) -> Result<Survey> {
 
 /// Creates the topics that are missing, if the settings allow it, and checks them all. Returns warnings.
 ///
-/// Two processes may do this at once.
+/// It also changes a retention that klamm itself chose and no longer would. Two processes may do this at once.
 pub async fn prepare(cluster: &Cluster, topics: &Topics) -> Result<Vec<String>> {
+    let updates = update_retention(cluster, topics).await?;
     let survey = visit(cluster, topics, cluster.settings().create_topics).await?;
     if let Some(fatal) = survey.findings.iter().find(|finding| finding.fatal) {
         return Err(Error::new(ErrorKind::Config, fatal));
@@ -42,7 +46,56 @@ pub async fn prepare(cluster: &Cluster, topics: &Topics) -> Result<Vec<String>> 
         let problem = "topics are missing, and klamm.create.topics is false";
         return Err(Error::new(ErrorKind::Config, problem).adding(commands(cluster, &survey.missing)));
     }
-    Ok(survey.findings.iter().map(Finding::to_string).collect())
+    Ok(updates.into_iter().chain(survey.left_out).chain(survey.findings.iter().map(Finding::to_string)).collect())
+}
+
+/// Says what it changed, and what it could not.
+async fn update_retention(cluster: &Cluster, topics: &Topics) -> Result<Vec<String>> {
+    let mut said = Vec::new();
+    let role = Role::Dlq(topics.expiry());
+    if let (Some(dlq), Some(ledger)) = (topics.dlq(), topics.ledger())
+        && let Some(dlq) = Shape::find(cluster, dlq).await?.filter(|dlq| role.is_outdated(dlq))
+    {
+        // The ledger goes first: were it to expire before its letters, closed ones would be pending again.
+        let asked = dlq.as_asked(role);
+        let is_short = |ledger: &Shape| ledger.retention().is_some_and(|ms| ms < Role::Ledger.least_retention(Some(&asked)));
+        let is_ready = match Shape::find(cluster, &ledger).await.ok().flatten().filter(is_short) {
+            Some(ledger) => set_retention(cluster, &ledger, Role::Ledger.retention(Some(&asked)), &mut said).await,
+            None => true,
+        };
+        if is_ready {
+            set_retention(cluster, &dlq, role.retention(None), &mut said).await;
+        }
+    }
+    for (delay, name) in topics.parked() {
+        let role = Role::Parked(*delay);
+        if let Some(parked) = Shape::find(cluster, name).await?.filter(|parked| role.is_outdated(parked)) {
+            set_retention(cluster, &parked, role.retention(None), &mut said).await;
+        }
+    }
+    Ok(said)
+}
+
+/// Sets it, or as much as the broker allows, and says whether it could.
+async fn set_retention(cluster: &Cluster, topic: &Shape, retention_ms: i64, said: &mut Vec<String>) -> bool {
+    let name = &topic.name;
+    let trial = |configs: policy::Configs| async move { admin::alter_topic(cluster, name, &configs, true).await };
+    let set = async {
+        let (mut configs, _) = policy::fit(&retention::configs(retention_ms), trial).await?;
+        // A cap that came after the topic must not shorten what it has.
+        let is_shorter = |value: &str| value.parse().is_ok_and(|ms: i64| (0..retention_ms).contains(&ms) && Some(ms) <= topic.retention());
+        configs.retain(|(name, value)| topic.configs.get(name) != Some(value) && !(name == "retention.ms" && is_shorter(value)));
+        if !configs.is_empty() {
+            admin::alter_topic(cluster, name, &configs, false).await?;
+        }
+        Ok::<_, Error>(configs)
+    };
+    let outcome = set.await;
+    match &outcome {
+        Ok(configs) => said.extend(configs.iter().map(|(setting, value)| format!("{name} was given {setting}={value}"))),
+        Err(error) => said.push(format!("{name} keeps its retention: {error}")),
+    }
+    outcome.is_ok()
 }
 
 async fn visit(cluster: &Cluster, topics: &Topics, create: bool) -> Result<Survey> {
@@ -53,8 +106,8 @@ async fn visit(cluster: &Cluster, topics: &Topics, create: bool) -> Result<Surve
     survey.findings.extend(rules::check_source(&source, topics.retry().is_some(), &servers));
 
     let parked = topics.parked().iter().map(|(delay, name)| (name.as_str(), Role::Parked(*delay)));
-    let roles =
-        [(dlq_name, Role::Dlq)].into_iter().chain(topics.retry().map(|name| (name, Role::Ledger))).chain(parked);
+    let first = Role::Dlq(topics.expiry());
+    let roles = [(dlq_name, first)].into_iter().chain(topics.retry().map(|name| (name, Role::Ledger))).chain(parked);
     // The DLQ follows the source, and the others follow the DLQ.
     let mut dlq = None;
     let mut refusal = None;
@@ -62,8 +115,11 @@ async fn visit(cluster: &Cluster, topics: &Topics, create: bool) -> Result<Surve
         let wanted = role.plan(name, &source, dlq.as_ref());
         let mut found = Shape::find(cluster, name).await?;
         if found.is_none() && create && refusal.is_none() {
-            match ensure(cluster, &wanted).await {
-                Ok(()) => found = Some(Shape::read(cluster, name).await?),
+            match create_as_allowed(cluster, &wanted).await {
+                Ok(left_out) => {
+                    survey.left_out.extend(left_out);
+                    found = Some(Shape::read(cluster, name).await?);
+                }
                 Err(error) => refusal = Some(error),
             }
         }
@@ -71,7 +127,7 @@ async fn visit(cluster: &Cluster, topics: &Topics, create: bool) -> Result<Surve
             Some(shape) => survey.findings.extend(role.check(shape, &source, dlq.as_ref(), &servers)),
             None => survey.missing.push(wanted.clone()),
         }
-        dlq = dlq.or(found).or_else(|| Some(Shape::planned(wanted)));
+        dlq = dlq.or_else(|| Some(found.unwrap_or_else(|| Shape::planned(wanted)).as_asked(first)));
     }
     match refusal {
         Some(error) if error.code() == Some(ResponseError::InvalidTopicException) => Err(error.adding(names::OVERRIDE)),
@@ -82,11 +138,41 @@ async fn visit(cluster: &Cluster, topics: &Topics, create: bool) -> Result<Surve
 
 /// Creates a topic, or waits for the one that another process has just created.
 pub(crate) async fn ensure(cluster: &Cluster, topic: &NewTopic) -> Result<()> {
-    match admin::create_topic(cluster, topic, false).await {
+    create_as_allowed(cluster, topic).await.map(drop)
+}
+
+/// The nearest to `topic` that the broker would create, and what differs. It creates nothing.
+pub async fn allowed_topic(cluster: &Cluster, topic: &NewTopic) -> Result<(NewTopic, Option<String>)> {
+    let trial = |configs| async move { admin::create_topic(cluster, &NewTopic { configs, ..topic.clone() }, true).await };
+    let refusal = match trial(topic.configs.clone()).await {
+        Err(error) if policy::is_refusal(&error) => error,
+        outcome => return outcome.map(|()| (topic.clone(), None)),
+    };
+    match trial(Vec::new()).await {
+        Err(error) if policy::is_refusal(&error) => return Err(refusal),
+        outcome => outcome?,
+    }
+    let (configs, differences) = policy::fit(&topic.configs, trial).await?;
+    let left_out = format!("the broker's policy gives {} {}", topic.name, differences.join(", and "));
+    Ok((NewTopic { configs, ..topic.clone() }, Some(left_out)))
+}
+
+/// As [`ensure`]. It says what the broker's policy left out.
+async fn create_as_allowed(cluster: &Cluster, topic: &NewTopic) -> Result<Option<String>> {
+    let create = async {
+        match admin::create_topic(cluster, topic, false).await {
+            Err(error) if policy::is_refusal(&error) => {
+                let (allowed, left_out) = allowed_topic(cluster, topic).await?;
+                admin::create_topic(cluster, &allowed, false).await.map(|()| left_out)
+            }
+            outcome => outcome.map(|()| None),
+        }
+    };
+    match create.await {
         Err(error) if error.code() == Some(ResponseError::TopicAlreadyExists) => {
             // This call is repeated until the topic shows in metadata and has a leader.
             let first = klamm_client::partition::TopicPartition::new(topic.name.as_str(), 0);
-            admin::list_offsets(cluster, &[first], admin::At::Start).await.map(drop)
+            admin::list_offsets(cluster, &[first], admin::At::Start).await.map(|_| None)
         }
         result => result,
     }
@@ -102,13 +188,10 @@ pub(crate) fn commands(cluster: &Cluster, missing: &[NewTopic]) -> String {
 }
 
 impl Shape {
-    /// Describes a topic. Where an ACL hides its properties, it has none.
+    /// Describes a topic. Where an ACL or the service hides its properties, it has none.
     pub async fn read(cluster: &Cluster, name: &str) -> Result<Self> {
         let topic = cluster.topic(name).await?;
-        let configs = match admin::topic_config(cluster, name).await {
-            Err(error) if error.kind() == ErrorKind::Authorization => BTreeMap::new(),
-            configs => configs?,
-        };
+        let configs = admin::topic_config(cluster, name).await.unwrap_or_default();
         // A reassignment lists old and new replicas together, so the shortest list is the true one.
         let replication = topic.partitions.iter().map(|partition| partition.replicas.len() as i16).min().unwrap_or(-1);
         Ok(Self { name: name.to_owned(), partitions: topic.partitions.len() as i32, replication, configs })

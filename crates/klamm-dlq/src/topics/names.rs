@@ -42,7 +42,10 @@ pub struct Topics {
     group: String,
     dlq: Option<String>,
     retry: Option<String>,
+    parked_prefix: String,
     parked: Vec<(Duration, String)>,
+    retired: Vec<(Duration, String)>,
+    expiry: Option<Duration>,
 }
 
 impl Topics {
@@ -56,9 +59,30 @@ impl Topics {
             dlq: (mode != Mode::Hold).then(|| name(&overrides.dlq, "dlq")),
             retry: (mode == Mode::Replayable).then(|| name(&overrides.retry, "retry")),
             parked: delays.iter().map(|delay| (*delay, format!("{parked}.{}s", delay.as_secs()))).collect(),
+            parked_prefix: parked,
+            retired: Vec::new(),
+            expiry: None,
         };
         topics.check(mode).map_err(|problem| Error::new(ErrorKind::Config, problem))?;
         Ok(topics)
+    }
+
+    /// Lets Kafka delete letters of this age, pending or not.
+    #[must_use]
+    pub fn expiring_after(self, expiry: Option<Duration>) -> Self {
+        Self { expiry, ..self }
+    }
+
+    /// The delay that `topic` is named for, if it is a parked topic that the parking lot no longer has.
+    pub fn retired_delay(&self, topic: &str) -> Option<Duration> {
+        let seconds = topic.strip_prefix(&self.parked_prefix)?.strip_prefix('.')?.strip_suffix('s')?;
+        let delay = Duration::from_secs(seconds.parse().ok()?);
+        self.parked.iter().all(|(_, name)| name != topic).then_some(delay)
+    }
+
+    /// Adds a parked topic that is only drained.
+    pub fn add_retired(&mut self, delay: Duration, topic: &str) {
+        self.retired.push((delay, topic.to_owned()));
     }
 
     fn check(&self, mode: Mode) -> Result<(), String> {
@@ -110,6 +134,26 @@ impl Topics {
     /// Each delay of the parking lot, and its topic.
     pub fn parked(&self) -> &[(Duration, String)] {
         &self.parked
+    }
+
+    /// The same for earlier delays, whose topics may still have records.
+    pub fn retired(&self) -> &[(Duration, String)] {
+        &self.retired
+    }
+
+    /// Every topic that the group has beside its source.
+    pub fn all(&self) -> impl Iterator<Item = &str> {
+        let parked = self.parked.iter().chain(&self.retired).map(|(_, name)| name.as_str());
+        self.dlq().into_iter().chain(self.retry()).chain(parked)
+    }
+
+    /// The topic that has the DLQ's ledger, or will have.
+    pub(crate) fn ledger(&self) -> Option<String> {
+        self.retry.clone().or_else(|| self.dlq().map(ledger_name))
+    }
+
+    pub(super) fn expiry(&self) -> Option<Duration> {
+        self.expiry
     }
 }
 

@@ -6,20 +6,13 @@ use std::time::Duration;
 
 use klamm_client::admin::NewTopic;
 
-const DAY_MS: i64 = 86_400_000;
-
-/// Time to notice a dead letter, mend its cause and redrive it, over a long holiday too.
-const DLQ_RETENTION_MS: i64 = 30 * DAY_MS;
-
-/// A DLQ that keeps less than Kafka's default can lose a letter over a week's absence.
-const LEAST_RETENTION_MS: i64 = 7 * DAY_MS;
+use super::retention;
 
 /// Room for the format's headers, and for a payload that compresses less well than it did at the source.
 const HEADROOM_BYTES: i64 = 64 * 1024;
 
-/// Kafka's defaults, for a topic whose properties cannot be read.
+/// Kafka's default, for a topic whose properties cannot be read.
 const DEFAULT_MESSAGE_BYTES: i64 = 1_048_588;
-const DEFAULT_SEGMENT_MS: i64 = 7 * DAY_MS;
 
 /// Something wrong with a topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,17 +60,6 @@ impl Shape {
         self.configs.get(name)?.parse().ok()
     }
 
-    /// `retention.ms`, where for ever is the greatest number.
-    fn retention(&self) -> Option<i64> {
-        self.number("retention.ms").map(|ms| if ms < 0 { i64::MAX } else { ms })
-    }
-
-    /// The longest that a record can stay: Kafka deletes a segment once its newest record is old enough.
-    fn lifetime(&self) -> i64 {
-        let segment = self.number("segment.ms").unwrap_or(DEFAULT_SEGMENT_MS);
-        self.retention().unwrap_or(DLQ_RETENTION_MS).saturating_add(segment)
-    }
-
     fn message_bytes(&self) -> i64 {
         self.number("max.message.bytes").unwrap_or(DEFAULT_MESSAGE_BYTES)
     }
@@ -90,14 +72,15 @@ impl Shape {
         let name = &self.name;
         let problem = format!("the properties of {name} cannot be read, so its retention and size limit go unchecked");
         let grant = format!("--add --allow-principal User:NAME --operation DescribeConfigs --topic {name}");
-        Finding { fatal: false, problem, fix: format!("kafka-acls --bootstrap-server {servers} {grant}") }
+        Finding { fatal: false, problem, fix: format!("if the service has DescribeConfigs, kafka-acls --bootstrap-server {servers} {grant}") }
     }
 }
 
 /// A topic's job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
-    Dlq,
+    /// With how long letters are to be kept, if not for ever.
+    Dlq(Option<Duration>),
     /// The retry topic, or `{dlq}.ledger`.
     Ledger,
     Parked(Duration),
@@ -111,24 +94,12 @@ impl Role {
             ("compression.type", "producer".to_owned()),
             ("max.message.bytes", message_bytes(source).max(dlq.map_or(0, Shape::message_bytes)).to_string()),
             ("retention.bytes", "-1".to_owned()),
-            ("retention.ms", retention_setting(self.retention(dlq).1)),
         ];
         configs.extend(source.number("min.insync.replicas").map(|least| ("min.insync.replicas", least.to_string())));
-        let configs = configs.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+        let configs = configs.into_iter().map(|(name, value)| (name.to_owned(), value));
+        let configs = configs.chain(retention::configs(self.retention(dlq))).collect();
         let partitions = dlq.unwrap_or(source).partitions;
         NewTopic { name: name.to_owned(), partitions, replication: source.replication, configs }
-    }
-
-    /// The least retention that draws no warning, and the one that a new topic gets.
-    fn retention(self, dlq: Option<&Shape>) -> (i64, i64) {
-        match (self, dlq) {
-            (Self::Ledger, Some(dlq)) => (dlq.lifetime().saturating_add(1), dlq.lifetime().saturating_add(DAY_MS)),
-            (Self::Parked(delay), _) => {
-                let delay = i64::try_from(delay.as_millis()).unwrap_or(i64::MAX);
-                (delay.saturating_add(DAY_MS), delay.saturating_add(DLQ_RETENTION_MS))
-            }
-            _ => (LEAST_RETENTION_MS, DLQ_RETENTION_MS),
-        }
     }
 
     pub fn check(self, topic: &Shape, source: &Shape, dlq: Option<&Shape>, servers: &str) -> Vec<Finding> {
@@ -153,17 +124,13 @@ impl Role {
             set(false, problem, format!("max.message.bytes={wanted}"));
         }
         let cost = match self {
-            Self::Dlq => "a dead letter may expire before anyone has seen it",
+            Self::Dlq(_) => "a dead letter may expire while it is pending",
             Self::Ledger => "an entry may expire before the dead letter that it closes, which is then pending again",
             Self::Parked(_) => "a parked record may expire before it is processed",
         };
-        let (least, good) = self.retention(dlq);
-        if let Some(ms) = topic.retention().filter(|ms| *ms < least) {
-            set(
-                false,
-                format!("{name} has retention.ms={ms}, so {cost}"),
-                format!("retention.ms={}", retention_setting(good)),
-            );
+        if let Some(ms) = topic.retention().filter(|ms| *ms < self.least_retention(dlq)) {
+            let good = retention::configs(self.retention(dlq)).into_iter().map(|(name, value)| format!("{name}={value}"));
+            set(false, format!("{name} has retention.ms={ms}, so {cost}"), good.collect::<Vec<_>>().join(","));
         }
         if let Some(bytes) = topic.number("retention.bytes").filter(|bytes| *bytes >= 0) {
             set(false, format!("{name} has retention.bytes={bytes}, so {cost}"), "retention.bytes=-1".into());
@@ -193,8 +160,4 @@ pub(super) fn check_source(source: &Shape, replayable: bool, servers: &str) -> O
 
 fn message_bytes(source: &Shape) -> i64 {
     source.message_bytes().saturating_add(HEADROOM_BYTES).min(i32::MAX.into())
-}
-
-fn retention_setting(ms: i64) -> String {
-    if ms == i64::MAX { -1 } else { ms }.to_string()
 }

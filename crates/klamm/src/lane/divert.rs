@@ -6,7 +6,7 @@ use klamm_dlq::{Cause, Origin, Reason, mask_urls};
 use klamm_schema::Invalid;
 
 use super::holds::{CLOSING, NO_CALL};
-use super::{Exit, Input, Lane, Placement};
+use super::{Exit, Input, Lane, Outlet, Placement, Role, last_resort};
 use crate::testing::Outcome;
 use crate::{Failure, exec};
 
@@ -83,13 +83,24 @@ impl Lane {
             && let (Some(retry), Some(partition)) = (self.source.topics.retry(), envelope.ledger_partition())
         {
             // A copy with a marker is not handled again, so its output must be safe first.
-            Box::pin(self.output_acknowledged()).await?;
+            Box::pin(self.acknowledged(&self.output)).await?;
             Box::pin(self.room_for_letter()).await?;
             if let Some(marker) = self.scribe.lock().done(envelope, self.runtime.env.now_ms()) {
                 self.letters.send(retry, Placement::Partition(partition), marker, input.offset);
             }
+            self.mark_unparked(input.offset);
         }
         Ok(())
+    }
+
+    /// Keeps a parked copy from running again after the group is rewound.
+    fn mark_unparked(&self, offset: i64) {
+        if let (Role::Parked(_), Some(retry)) = (self.role, self.source.topics.retry()) {
+            let partition = self.partition.partition;
+            let mut scribe = self.scribe.lock();
+            let marker = scribe.unparked(self.topic_id, partition, offset, self.runtime.env.now_ms());
+            self.letters.send(retry, Placement::Partition(partition), marker, offset);
+        }
     }
 
     pub(super) async fn divert(&self, input: &Input, diversion: Diversion) -> Result<(), Exit> {
@@ -100,6 +111,9 @@ impl Lane {
             return Err(Exit::Closed);
         }
         self.write(input, &diversion);
+        if matches!(self.role, Role::Parked(_)) && Box::pin(self.acknowledged(&self.letters)).await.is_ok() {
+            self.mark_unparked(input.offset);
+        }
         Ok(())
     }
 
@@ -147,18 +161,21 @@ impl Lane {
         if let Some(unlogged) = self.progress.count_dead_letter(reason.as_str(), error, now) {
             let (partition, error) = (&self.partition, self.describe(fault));
             tracing::error!(%partition, offset, %reason, ?error, unlogged, dlq, "dead letter");
+            if !self.runtime.env.is_simulated() {
+                last_resort::report(format_args!("offset {offset} of {partition} went to {dlq}: {reason}: {error:?}"));
+            }
         }
     }
 
     /// A lane that is closing waits too, unless it is held, as it is while its writes fail.
-    async fn output_acknowledged(&self) -> Result<(), Exit> {
+    async fn acknowledged(&self, outlet: &Outlet) -> Result<(), Exit> {
         let given_up = async {
             self.holds.until_any(CLOSING).await;
             self.holds.until_any(NO_CALL).await;
         };
         tokio::select! {
             biased;
-            () = self.output.flush() => Ok(()),
+            () = outlet.flush() => Ok(()),
             () = given_up => Err(Exit::Closed),
         }
     }

@@ -24,7 +24,7 @@ pub(super) enum Entry {
 }
 
 pub(super) struct Entries {
-    /// Copies that an earlier run finished, where the group has no commit to say so.
+    /// Copies past the commit that have settled before: the commit lagged, has expired, or was rewound.
     finished: Option<Finished>,
     headers: HeaderBuf,
     has_warned: bool,
@@ -74,11 +74,15 @@ impl Entries {
 }
 
 async fn read_ledger(lane: &Lane) -> Option<Finished> {
-    let has_commit = lane.receipt.lock().is_some();
-    let kafka = lane.runtime.kafka().filter(|_| lane.role == Role::Retry && !has_commit && lane.start < lane.end)?;
+    let ledgers = &lane.runtime.kafka().filter(|_| lane.start < lane.end)?.ledgers;
+    let (topics, partition) = (&lane.source.topics, lane.partition.partition);
     let mut held = None;
     loop {
-        match klamm_dlq::finished(&kafka.cluster, &lane.source.topics, lane.partition.partition).await {
+        let finished = match lane.role {
+            Role::Retry => ledgers.finished_redrives(topics, partition, lane.start).await,
+            _ => ledgers.finished_parked(topics, lane.topic_id, partition, lane.start..lane.end).await,
+        };
+        match finished {
             Ok(finished) => return Some(finished),
             Err(error) => lane.holds.keep(&mut held, HoldReason::Fetch, NO_FETCH, error.to_string(), None),
         }

@@ -13,6 +13,7 @@ use klamm_dlq::HoldNote;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::last_resort;
 use crate::{Hold, HoldReason};
 
 /// No Fetch request names the partition.
@@ -33,6 +34,8 @@ const NOTED_PAUSE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Holds {
     partition: TopicPartition,
+    /// A simulation writes nothing to standard error.
+    is_simulated: bool,
     /// Mirrors `watched`, for the check before each record.
     effects: AtomicU8,
     watched: watch::Sender<u8>,
@@ -69,8 +72,8 @@ pub(crate) struct Held {
 }
 
 impl Holds {
-    pub fn new(partition: TopicPartition) -> Arc<Self> {
-        Arc::new(Self { partition, effects: 0.into(), watched: watch::Sender::new(0), state: Mutex::default() })
+    pub fn new(partition: TopicPartition, is_simulated: bool) -> Arc<Self> {
+        Arc::new(Self { partition, is_simulated, effects: 0.into(), watched: watch::Sender::new(0), state: Mutex::default() })
     }
 
     /// Lets holds pause this feed.
@@ -95,6 +98,9 @@ impl Holds {
                     tracing::info!(%topic, partition, offset, %reason, ?detail, "partition paused");
                 } else {
                     tracing::error!(%topic, partition, offset, %reason, ?detail, "partition held");
+                    if !self.is_simulated {
+                        last_resort::report(format_args!("{} is held: {reason}: {detail:?}", self.partition));
+                    }
                 }
             }
             state.next_id += 1;

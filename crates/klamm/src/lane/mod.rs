@@ -11,6 +11,7 @@ mod halves;
 mod holds;
 mod in_order;
 mod key_window;
+mod last_resort;
 mod mark;
 mod outlet;
 mod pause;
@@ -56,13 +57,13 @@ use crate::{Counts, HoldReason, PartitionStatus};
 pub(crate) enum Role {
     Source,
     Retry,
-    /// The parking lot's delay with this index.
+    /// A parked topic, with the index of the parking lot's delay that follows it.
     Parked(usize),
 }
 
 impl Role {
     fn next_parking(self) -> usize {
-        if let Self::Parked(index) = self { index + 1 } else { 0 }
+        if let Self::Parked(next) = self { next } else { 0 }
     }
 }
 
@@ -148,7 +149,7 @@ impl Lane {
             start: start.offset,
             end,
             progress: Progress::new(start),
-            holds: Holds::new(partition.clone()),
+            holds: Holds::new(partition.clone(), runtime.env.is_simulated()),
             pulse: Pulse::default(),
             skips: Skips::default(),
             receipt: Mutex::default(),
@@ -267,6 +268,11 @@ impl Lane {
             Some(note) => format!("{} {note}", if mark.is_empty() { COMMIT_PREFIX } else { &mark }),
             None => mark,
         }
+    }
+
+    /// Tells its letters from those that were written beside an earlier retry topic of the same name.
+    pub fn set_retry_topic_id(&self, id: Uuid) {
+        self.scribe.lock().set_retry_topic_id(id);
     }
 
     pub fn counts(&self) -> Counts {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use klamm_client::admin::topic_config;
 use klamm_client::cluster::Cluster;
-use klamm_dlq::{Backlog, Pending, Topics};
+use klamm_dlq::{Backlog, Ledgers, Pending, Topics};
 use tokio::time::{Instant, sleep};
 
 use crate::DeadLetterQueue;
@@ -27,6 +27,7 @@ pub(crate) struct Measured {
     source: String,
     dlq: String,
     pending: Option<Pending>,
+    stored: Option<u64>,
     retention: Option<Duration>,
 }
 
@@ -38,15 +39,16 @@ impl Measured {
             source: self.source.clone(),
             pending: self.pending.map(|pending| pending.count),
             oldest_age: self.pending.and_then(|pending| pending.oldest_ms).map(age),
+            stored: self.stored,
             retention: self.retention,
         }
     }
 }
 
 /// It never returns.
-pub(crate) async fn keep_measuring(board: Arc<Board>, cluster: Cluster, topics: Topics) {
+pub(crate) async fn keep_measuring(board: Arc<Board>, cluster: Cluster, ledgers: Ledgers, topics: Topics) {
     let Some(dlq) = topics.dlq() else { return std::future::pending().await };
-    let (mut backlog, mut has_warned) = (Backlog::new(&cluster, &topics), false);
+    let (mut backlog, mut has_warned) = (Backlog::new(&ledgers, &topics), false);
     loop {
         let (written, start) = (board.dead_lettered(&topics), Instant::now());
         let (pending, work) = timed(backlog.measure()).await;
@@ -59,7 +61,7 @@ pub(crate) async fn keep_measuring(board: Arc<Board>, cluster: Cluster, topics: 
         let config = topic_config(&cluster, dlq).await.unwrap_or_default();
         let retention = config.get("retention.ms").and_then(|millis| millis.parse().ok()).map(Duration::from_millis);
         let source = topics.source().to_owned();
-        let measured = Measured { source: source.clone(), dlq: dlq.to_owned(), pending: pending.ok(), retention };
+        let measured = Measured { source: source.clone(), dlq: dlq.to_owned(), pending: pending.ok(), stored: backlog.stored(), retention };
         board.state().queues.insert(source, measured);
 
         // The wait also lets the last letters reach the log.

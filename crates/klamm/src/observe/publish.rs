@@ -143,6 +143,7 @@ fn write_queue(series: &mut Series, queue: &DeadLetterQueue) {
     let age = queue.oldest_age.unwrap_or_default().as_secs_f64();
     series.level(gauges::PENDING, None, queue.pending.map_or(f64::NAN, |count| count as f64));
     series.level(gauges::OLDEST_AGE, None, queue.pending.map_or(f64::NAN, |_| age));
+    series.level(gauges::STORED, None, queue.stored.map_or(f64::NAN, |count| count as f64));
     series.level(gauges::RETENTION, None, queue.retention.map_or(f64::INFINITY, |time| time.as_secs_f64()));
 }
 

@@ -167,7 +167,9 @@ impl<T: Send + 'static> Flow<T> {
     fn end_in_kafka(mut self, routing: Routing<T>, encoder: impl Encoder<T>) -> Pipeline {
         self.source.needs_registry |= encoder.needs_registry();
         self.source.refusal = self.source.refusal.or(encoder.check().err());
-        self.end(move |wiring| Producing::new(routing.clone(), encoder.clone(), wiring))
+        let mut pipeline = self.end(move |wiring| Producing::new(routing.clone(), encoder.clone(), wiring));
+        pipeline.0.has_output = true;
+        pipeline
     }
 
     fn end<E: Ending<T> + 'static>(self, ending: impl Fn(&Wiring) -> E + Send + Sync + 'static) -> Pipeline {

@@ -9,7 +9,7 @@ use std::fmt;
 use std::time::Duration;
 
 pub use self::flow::{Batches, Flow, Group};
-pub(crate) use self::spec::{SideTopics, Source, Spec, side_names};
+pub(crate) use self::spec::{SideTopics, Source, Spec};
 pub use self::topics::Topics;
 use crate::{Config, DeadLetters, Error, FailureKind, Handle, LONGEST_WAIT, Retries, runtime};
 

@@ -39,6 +39,8 @@ pub(crate) struct Spec {
     pub source: Source,
     pub executor: BuildExecutor,
     pub batch: Option<(usize, Duration)>,
+    /// Whether it ends in `produce` or `route`, and the topic of the former.
+    pub has_output: bool,
     pub output_topic: Option<String>,
     pub output_to_source: bool,
     pub dead_letters: DeadLetters,
@@ -65,6 +67,7 @@ impl Spec {
             source,
             executor,
             batch: None,
+            has_output: false,
             output_topic: None,
             output_to_source: false,
             dead_letters: DeadLetters::default(),
@@ -109,6 +112,7 @@ impl Spec {
                 self.rate_limit.is_some_and(|rate| rate.is_nan() || rate < SLOWEST_RATE),
                 "`rate_limit` needs at least one call a day; to stop calls, use `Handle::pause`",
             ),
+            (self.dead_letters.expiry.is_some_and(|age| age.as_secs() == 0), "`expire_after` needs at least a second"),
             (self.timeout.is_zero(), "`timeout` must be above zero"),
             (
                 self.quarantine_crashes && self.dead_letters.mode == Mode::Hold,
@@ -122,8 +126,8 @@ impl Spec {
         let (group, mut sides) = (&self.source.group, SideTopics::new());
         for source in &self.source.topics {
             let names = self.dead_letters.names_for(source, group);
-            let topics = Topics::derive(source, group, &names, self.dead_letters.mode, &self.parking_lot)?;
-            for name in side_names(&topics) {
+            let topics = Topics::derive(source, group, &names, self.dead_letters.mode, &self.parking_lot)?.expiring_after(self.dead_letters.expiry);
+            for name in topics.all() {
                 if self.consumes(name) {
                     return Err(Error::config(format!(
                         "the pipeline consumes {name}, which holds its own dead or parked letters; that would loop"
@@ -165,11 +169,6 @@ impl Spec {
     }
 }
 
-/// Every topic that the pipeline writes for one source topic.
-pub(crate) fn side_names(topics: &Topics) -> impl Iterator<Item = &str> {
-    topics.dlq().into_iter().chain(topics.retry()).chain(topics.parked().iter().map(|(_, name)| name.as_str()))
-}
-
 fn is_side_topic(sides: &SideTopics, topic: &str) -> bool {
-    sides.values().flat_map(side_names).any(|name| name == topic)
+    sides.values().flat_map(Topics::all).any(|name| name == topic)
 }

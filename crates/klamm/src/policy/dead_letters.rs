@@ -1,5 +1,7 @@
 //! Where bad records go.
 
+use std::time::Duration;
+
 use klamm_dlq::{Mode, Overrides};
 
 /// Where a pipeline puts the records that it cannot handle.
@@ -9,6 +11,7 @@ use klamm_dlq::{Mode, Overrides};
 #[derive(Clone, Debug)]
 pub struct DeadLetters {
     pub(crate) mode: Mode,
+    pub(crate) expiry: Option<Duration>,
     names: Overrides,
 }
 
@@ -21,7 +24,7 @@ impl Default for DeadLetters {
 impl DeadLetters {
     /// A dead letter queue, and a retry topic through which an operator can redrive from it. This is the default.
     pub fn replayable() -> Self {
-        Self { mode: Mode::Replayable, names: Overrides::default() }
+        Self { mode: Mode::Replayable, expiry: None, names: Overrides::default() }
     }
 
     /// A dead letter queue alone, for streams whose order forbids replay, such as change capture.
@@ -52,6 +55,15 @@ impl DeadLetters {
     #[must_use]
     pub fn parked_prefix(mut self, prefix: impl Into<String>) -> Self {
         self.names.parked = Some(prefix.into());
+        self
+    }
+
+    /// Lets Kafka delete letters of this age, **pending ones too**.
+    ///
+    /// Without it a pending letter is kept for ever, and klamm removes closed ones after 30 days.
+    #[must_use]
+    pub fn expire_after(mut self, age: Duration) -> Self {
+        self.expiry = Some(age);
         self
     }
 

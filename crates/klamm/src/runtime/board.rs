@@ -14,7 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::lane::Lane;
 use crate::observe::Publisher;
 use crate::observe::pending::Measured;
-use crate::pipeline::{Source, side_names};
+use crate::pipeline::Source;
 use crate::throttle::Throttle;
 use crate::{Counts, Error, Status};
 
@@ -129,7 +129,7 @@ impl Board {
     pub fn dead_lettered(&self, topics: &Topics) -> u64 {
         let state = self.state();
         let whole = |topic: &str| TopicPartition::new(topic, 0)..=TopicPartition::new(topic, i32::MAX);
-        let lanes = side_names(topics).chain([topics.source()]).flat_map(|topic| state.lanes.range(whole(topic)));
+        let lanes = topics.all().chain([topics.source()]).flat_map(|topic| state.lanes.range(whole(topic)));
         let open: u64 = lanes.flat_map(|(_, lane)| lane.progress.dead_letters().into_values()).sum();
         open + state.retired.get(topics.source()).map_or(0, Counts::dead_lettered)
     }

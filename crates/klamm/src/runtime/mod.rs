@@ -7,6 +7,7 @@ mod opening;
 mod signals;
 mod start;
 mod supervisor;
+mod trimming;
 mod watchdog;
 
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use klamm_client::env::Env;
 use klamm_client::fetch::Fetcher;
 use klamm_client::group::Member;
 use klamm_client::produce::{Destination, Producer};
-use klamm_dlq::Topics;
+use klamm_dlq::{Ledgers, Topics};
 use klamm_schema::Registry;
 
 pub(crate) use self::board::{Board, Order};
@@ -53,6 +54,7 @@ pub(crate) struct Kafka {
     pub fetcher: Fetcher,
     pub producer: Producer,
     pub committer: Committer,
+    pub ledgers: Ledgers,
 }
 
 /// A topic that the pipeline consumes, with the topics that it writes for it.

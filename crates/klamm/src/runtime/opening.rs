@@ -65,7 +65,7 @@ async fn try_open(
             (Some(Restart::Beginning), _) | (None, None) => at_start.push(index),
         }
         let is_marked = |it: &Committed| runtime.spec.quarantine_crashes && is_mark(&it.metadata);
-        if committed.as_ref().map_or(charter.role == Role::Retry, is_marked) {
+        if charter.role != Role::Source || committed.as_ref().is_some_and(is_marked) {
             need_end.push(index);
         }
         opened.push(Opened { charter: charter.clone(), start, committed, end: 0 });

@@ -14,26 +14,27 @@ use klamm_client::fetch::Fetcher;
 use klamm_client::partition::TopicPartition;
 use klamm_client::produce::Producer;
 use klamm_client::{engine, group};
-use klamm_dlq::Topics;
+use klamm_dlq::{Ledgers, Topics};
 use klamm_schema::{Registry, RegistryOptions};
 use tracing::Instrument;
 
 use super::supervisor::Supervisor;
-use super::{Backend, Board, Committer, Kafka, Order, Runtime, SourceTopic};
+use super::{Backend, Board, Committer, Kafka, Order, Runtime, SourceTopic, trimming};
 use crate::exec::panics;
-use crate::pipeline::{Spec, side_names};
+use crate::pipeline::{SideTopics, Spec};
 use crate::throttle::Throttle;
 use crate::{Config, Error, ErrorKind, Handle, observe};
 
 pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
     let registry = registry(&config)?;
-    let sides = spec.check(registry.is_some())?;
+    let mut sides = spec.check(registry.is_some())?;
     panics::guard_hook();
     let cluster = Cluster::connect(&config).await?;
     let (env, settings, group) = (config.env().clone(), config.settings(), spec.source.group.clone());
     let budget = Budget::new(settings.buffer_bytes);
     let (fetcher, producer) = (Fetcher::new(&cluster, &budget)?, Producer::new(&cluster, &budget)?);
 
+    find_retired(&cluster, &spec, &mut sides).await;
     let mut sources = BTreeMap::new();
     for (name, topics) in &sides {
         sources.insert(name.clone(), Arc::new(prepare(&cluster, &producer, &group, name, topics).await?));
@@ -41,6 +42,9 @@ pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
     if let Some(topic) = &spec.output_topic {
         producer.topic(topic).await.map_err(|error| error.about("the output topic"))?;
         require(&cluster, topic, &[Access::Write]).await?;
+    }
+    if spec.has_output || sides.values().any(|topics| topics.dlq().is_some()) {
+        producer.require_identity().await?;
     }
 
     let throttle = Arc::new(Throttle::new(&env, spec.rate_limit));
@@ -51,12 +55,14 @@ pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
     }
     let (member, events) = group::join(&cluster, &group, &spec.source.topics, group::Options::default()).await?;
 
-    let measuring: FuturesUnordered<_> = sides
-        .values()
-        .map(|topics| observe::pending::keep_measuring(board.clone(), cluster.clone(), topics.clone()))
-        .collect();
+    let ledgers = Ledgers::new(&cluster);
+    let chores = FuturesUnordered::new();
+    for topics in sides.values() {
+        chores.push(observe::pending::keep_measuring(board.clone(), cluster.clone(), ledgers.clone(), topics.clone()).boxed());
+        chores.push(trimming::keep_trimming(board.clone(), ledgers.clone(), topics.clone()).boxed());
+    }
     let committer = Committer::new(member.clone(), board.clone());
-    let backend = Backend::Kafka(Box::new(Kafka { cluster, member, fetcher, producer, committer }));
+    let backend = Backend::Kafka(Box::new(Kafka { cluster, member, fetcher, producer, committer, ledgers }));
     let commit_interval = settings.commit_interval;
     let runtime = Arc::new(Runtime {
         spec,
@@ -77,7 +83,7 @@ pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
         tokio::select! {
             biased;
             () = throttle.keep_time() => {}
-            _ = measuring.count() => {}
+            _ = chores.count() => {}
             _ = ended.join() => {}
         }
     });
@@ -107,6 +113,23 @@ pub(crate) fn registry(config: &Config) -> Result<Option<Registry>, Error> {
     Registry::new(options).map(Some).map_err(Error::config)
 }
 
+/// Adds the parked topics of delays that the parking lot once had, so that their records are not stranded.
+async fn find_retired(cluster: &Cluster, spec: &Spec, sides: &mut SideTopics) {
+    let group = &spec.source.group;
+    let listed = cluster.all_topics().await.unwrap_or_else(|error| {
+        tracing::warn!(group, %error, "could not look for parked topics of earlier delays");
+        Vec::new()
+    });
+    for topic in listed.iter().filter(|topic| !spec.source.topics.contains(&topic.name)) {
+        let retired = sides.values_mut().find_map(|topics| Some((topics.retired_delay(&topic.name)?, topics)));
+        let Some((delay, topics)) = retired else { continue };
+        match require(cluster, &topic.name, &[Access::Read, Access::Write]).await {
+            Ok(()) => topics.add_retired(delay, &topic.name),
+            Err(error) => tracing::error!(group, %error, "the parked topic of an earlier delay cannot be drained"),
+        }
+    }
+}
+
 /// Creates and checks one source's dead-letter topics.
 async fn prepare(
     cluster: &Cluster,
@@ -119,13 +142,13 @@ async fn prepare(
     require(cluster, name, &[Access::Read]).await?;
     let mut warnings = klamm_dlq::prepare(cluster, topics).await?;
     let is_read = |side: &&str| Some(*side) != topics.dlq();
-    let read: Vec<&str> = side_names(topics).filter(is_read).chain([&**name]).collect();
+    let read: Vec<&str> = topics.all().filter(is_read).chain([&**name]).collect();
     warnings.extend(engine::admit(cluster, &read).await?);
     for warning in warnings {
         tracing::warn!(group, "{warning}");
     }
     let mut destinations = Vec::new();
-    for side in side_names(topics) {
+    for side in topics.all() {
         require(cluster, side, if is_read(&side) { &[Access::Read, Access::Write] } else { &[Access::Write] }).await?;
         destinations.push(producer.topic(side).await?);
     }

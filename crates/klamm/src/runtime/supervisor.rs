@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::FuturesUnordered;
+use klamm_client::cluster::Topic;
 use klamm_client::group::{Event, Events, Release, Tenure};
 use klamm_client::partition::TopicPartition;
 use tokio::sync::watch;
@@ -36,6 +37,8 @@ pub(super) struct Supervisor<'a> {
     restarts: BTreeMap<(u64, TopicPartition), Restart>,
     /// The id of the topic that each partition's stored commit may be meant for, whatever the tenure.
     topic_ids: BTreeMap<TopicPartition, Uuid>,
+    /// The retry and parked topics as last seen. The lanes of one that is deleted stay open, and show that as a hold.
+    sides: BTreeMap<&'a str, Arc<Topic>>,
     work: FuturesUnordered<BoxFuture<'a, Done>>,
     uncommitted: Vec<String>,
     failure: Option<Error>,
@@ -64,7 +67,7 @@ impl<'a> Supervisor<'a> {
         sources: &'a BTreeMap<Arc<str>, Arc<SourceTopic>>,
         workers: tokio::runtime::Handle,
     ) -> Self {
-        let (tenures, slots, releases, restarts, topic_ids, work, uncommitted, failure) = Default::default();
+        let (tenures, slots, releases, restarts, topic_ids, sides, work, uncommitted, failure) = Default::default();
         Self {
             runtime,
             kafka,
@@ -76,6 +79,7 @@ impl<'a> Supervisor<'a> {
             releases,
             restarts,
             topic_ids,
+            sides,
             work,
             uncommitted,
             failure,
@@ -227,6 +231,7 @@ impl<'a> Supervisor<'a> {
     /// Closes the lanes that should not be open, and opens those that should.
     fn reconcile(&mut self) {
         let (runtime, kafka, board) = (self.runtime, self.kafka, self.board);
+        self.look_at_sides();
         let wanted: BTreeMap<_, _> = self
             .tenures
             .values()
@@ -274,6 +279,26 @@ impl<'a> Supervisor<'a> {
         }
     }
 
+    fn look_at_sides(&mut self) {
+        for source in self.sources.values() {
+            let read = source.topics.all().filter(|name| Some(*name) != source.topics.dlq());
+            for (name, now) in read.filter_map(|name| Some((name, self.kafka.cluster.cached(name)?))) {
+                let id = now.id;
+                if self.sides.insert(name, now).is_none_or(|before| before.id == id) {
+                    continue;
+                }
+                tracing::error!(topic = name, "the topic was recreated; what it held is lost");
+                for lane in self.board.lanes().iter().filter(|lane| lane.source.name == source.name) {
+                    if *lane.partition.topic == *name && lane.topic_id != id {
+                        lane.void();
+                    } else if source.topics.retry() == Some(name) {
+                        lane.set_retry_topic_id(id);
+                    }
+                }
+            }
+        }
+    }
+
     /// The tenure's partition, and those retry and parked partitions whose number, modulo the source's count, is its own.
     fn charters(&self, tenure: &Tenure) -> Vec<Charter> {
         let (cluster, TopicPartition { topic, partition }) = (&self.kafka.cluster, &tenure.partition);
@@ -293,10 +318,15 @@ impl<'a> Supervisor<'a> {
             return charters;
         };
         let retry = source.topics.retry().map(|name| (name, Role::Retry));
-        let parked = source.topics.parked().iter().enumerate().map(|(n, (_, name))| (name.as_str(), Role::Parked(n)));
-        for (side, role) in
-            retry.into_iter().chain(parked).filter_map(|(name, role)| Some((cluster.cached(name)?, role)))
-        {
+        let delays = source.topics.parked();
+        let parked = delays.iter().enumerate().map(|(n, (_, name))| (name.as_str(), Role::Parked(n + 1)));
+        // The topic of a delay that is no longer configured may be deleted.
+        let retired = source.topics.retired().iter().filter(|(_, name)| cluster.cached(name).is_some());
+        let retired = retired.map(|(delay, name)| {
+            (name.as_str(), Role::Parked(delays.iter().position(|(next, _)| next > delay).unwrap_or(delays.len())))
+        });
+        for (name, role) in retry.into_iter().chain(parked).chain(retired) {
+            let Some(side) = self.sides.get(name) else { continue };
             let numbers = (*partition..side.partitions.len() as i32).step_by(count);
             charters
                 .extend(numbers.map(|number| charter(TopicPartition::new(side.name.clone(), number), side.id, role)));
@@ -314,6 +344,9 @@ impl<'a> Supervisor<'a> {
         let quarantine = if quarantines { Quarantine::new(metadata, start.offset, end) } else { Quarantine::default() };
         let lane = Arc::new(Lane::new(self.runtime.clone(), charter, start, end, quarantine));
         *lane.receipt.lock() = committed.map(Receipt::found);
+        if let Some(retry) = lane.source.topics.retry().and_then(|name| self.sides.get(name)) {
+            lane.set_retry_topic_id(retry.id);
+        }
         self.board.open(&lane);
         let feed = match lane.role {
             Role::Source => self.kafka.fetcher.open(partition.clone(), lane.topic_id, start),
