@@ -1,5 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { expect } from "@playwright/test";
+import { confirm, figure, follow, press } from "./hands.js";
 import { LETTERS, look, TOKEN, test } from "./stage.js";
 
 /** @typedef {import("@playwright/test").Page} Page */
@@ -9,29 +10,8 @@ const DLQ = "payments.notifier.dlq";
 /** @type {(number: number) => string} */
 const count = (number) => number.toLocaleString("en-US");
 
-/** @type {(page: Page, name: string | RegExp) => Promise<void>} */
-const press = (page, name) => page.getByRole("button", { name }).click();
-
-/** @type {(page: Page, name: string | RegExp) => Promise<void>} */
-const follow = (page, name) => page.getByRole("link", { name }).first().click();
-
-/** @type {(page: Page, label: string) => import("@playwright/test").Locator} */
-const figure = (page, label) =>
-  page.locator(".tile", { has: page.getByText(label, { exact: true }) }).locator(".figure");
-
 /** @type {(page: Page, error: string) => import("@playwright/test").Locator} */
 const group = (page, error) => page.locator("#groups tbody tr", { hasText: error });
-
-/**
- * Confirms the preview, and waits for the job to end without reloading it.
- * @param {Page} page
- * @param {string | RegExp} button
- * @param {string} end
- */
-async function confirm(page, button, end = "Done") {
-  await press(page, button);
-  await expect(page.locator("h1 .badge")).toHaveText(end);
-}
 
 // The story comes last, since it empties the queue.
 test.describe.configure({ mode: "serial" });
@@ -71,7 +51,7 @@ test("a page says what it waits for, and fills in by itself", async ({ page, sta
   await page.goto(`${url}dlqs/nothing`);
   await look(page, "not-found");
   await page.goto(url);
-  stage.endConsoles();
+  await stage.endConsoles();
   await expect(page.getByText("The console does not answer")).toBeVisible();
   await look(page, "offline");
   await page.goto(await stage.serve(["--only=nothing"]));
@@ -167,6 +147,7 @@ test("the dead letters of a bad deploy reach zero in the console alone", async (
     await look(page, "repair-refused");
     await page.getByLabel("Repaired value").fill('{"id": "p-mended", "account": "a-2", "cents": 900}');
     await press(page, "Preview redrive");
+    await page.getByLabel("Your name").fill("oncall");
     await confirm(page, "Redrive 1 letter");
 
     await follow(page, DLQ);
@@ -194,6 +175,7 @@ test("the dead letters of a bad deploy reach zero in the console alone", async (
     await page.getByLabel("Until").fill("7d");
     await press(page, "Filter");
     await press(page, "Discard all…");
+    await page.getByLabel("Your name").fill("oncall");
     await page.getByLabel("Note").fill("Too old to send");
     await confirm(page, "Discard 120 letters");
     await follow(page, "Back to the queue");
@@ -203,6 +185,7 @@ test("the dead letters of a bad deploy reach zero in the console alone", async (
     // A refresh must leave the ticks alone. The second one starts only when the first is done.
     for (const _ of [1, 2]) await page.waitForRequest(page.url());
     await press(page, "Discard selected…");
+    await page.getByLabel("Your name").fill("oncall");
     await page.getByLabel("Note").fill("Refunded by hand");
     await confirm(page, "Discard 1 letter");
 

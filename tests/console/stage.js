@@ -1,6 +1,7 @@
 // The processes that the tests drive, and the checks that every page must pass.
 
 import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { createInterface } from "node:readline";
 import { test as base, expect } from "@playwright/test";
 
@@ -9,8 +10,10 @@ export const LETTERS = Number(process.env.LETTERS ?? 4000);
 
 export const TOKEN = "a-token-for-the-console-tests";
 
+const OWN = /^https?:\/\/127\.0\.0\.1:/;
+
 /** A built program that prints a line of JSON when it is ready, and one for each word that it is told. */
-class Program {
+export class Program {
   /**
    * @param {string} name
    * @param {string[]} args
@@ -36,10 +39,14 @@ class Program {
 }
 
 export class Stage {
-  world = new Program("examples/console-stage", [String(LETTERS)]);
-  addresses = this.world.answer();
   /** @type {Program[]} */
   consoles = [];
+
+  /** @param {Program} world */
+  constructor(world) {
+    this.world = world;
+    this.addresses = world.answer();
+  }
 
   /**
    * Starts a console, and gives its address.
@@ -49,13 +56,14 @@ export class Stage {
   async serve(flags, env = {}) {
     const { brokers, registry } = await this.addresses;
     const connection = [`--brokers=${brokers}`, `--registry=${registry}`];
-    const program = new Program("klamm", ["serve", "--json", "--listen=127.0.0.1:0", ...connection, ...flags], env);
+    const listen = flags.some((flag) => flag.startsWith("--listen")) ? [] : ["--listen=127.0.0.1:0"];
+    const program = new Program("klamm", ["serve", "--json", ...listen, ...connection, ...flags], env);
     this.consoles.push(program);
     return String((await program.answer()).url);
   }
 
-  endConsoles() {
-    for (const program of this.consoles.splice(0)) program.child.kill("SIGKILL");
+  async endConsoles() {
+    for (const { child } of this.consoles.splice(0)) if (child.kill("SIGKILL")) await once(child, "exit");
   }
 }
 
@@ -64,7 +72,7 @@ const fixtures = {
   stage: [
     // biome-ignore lint/correctness/noEmptyPattern: Playwright reads a fixture's needs from this pattern.
     async ({}, use) => {
-      const stage = new Stage();
+      const stage = new Stage(new Program("examples/console-stage", [String(LETTERS)]));
       await use(stage);
       stage.world.child.kill("SIGKILL");
     },
@@ -77,9 +85,9 @@ const fixtures = {
       const faults = [];
       page.on("pageerror", (error) => faults.push(error.message));
       page.on("console", (message) => /Content.Security.Policy/.test(message.text()) && faults.push(message.text()));
-      page.on("request", (request) => request.url().startsWith("http://127.0.0.1:") || faults.push(request.url()));
+      page.on("request", (request) => OWN.test(request.url()) || faults.push(request.url()));
       await use(undefined);
-      stage.endConsoles();
+      await stage.endConsoles();
       expect(faults).toEqual([]);
     },
     { auto: true },

@@ -15,6 +15,9 @@ pub enum Exit {
     /// The command did its work, and what it found needs a person.
     #[error("{0}")]
     Attention(String),
+    /// The copies are written, and what became of some is not known.
+    #[error("{0}")]
+    Unsettled(String),
     #[error("{0}")]
     Interrupted(String),
 }
@@ -25,7 +28,9 @@ Exit status:
   1    failed
   2    bad arguments, or not confirmed
   3    another run holds the DLQ's lock
-  4    --wait saw failures or ran out of time, or doctor found a fault
+  4    redrive --wait: all copies settled, and some failed again; skip --wait: the group has not moved on;
+       doctor: it found a fault
+  5    redrive --wait: the wait ended with copies that are not known to have settled
   130  interrupted";
 
 pub fn report(result: anyhow::Result<()>) -> ExitCode {
@@ -35,6 +40,7 @@ pub fn report(result: anyhow::Result<()>) -> ExitCode {
         (Some(Exit::Usage(_)), _) => (2, "error: "),
         (_, Some(klamm_dlq::Error::Locked(_))) => (3, "error: "),
         (Some(Exit::Attention(_)), _) => (4, ""),
+        (Some(Exit::Unsettled(_)), _) => (5, ""),
         (Some(Exit::Interrupted(_)), _) => (130, ""),
         _ => (1, "error: "),
     };

@@ -7,6 +7,7 @@ mod doctor;
 mod exit;
 mod file;
 mod payload;
+mod select;
 mod serve;
 mod term;
 

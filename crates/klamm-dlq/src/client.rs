@@ -17,9 +17,6 @@ use uuid::Uuid;
 use crate::error::{Error, Result};
 use crate::topics::{Shape, check_name};
 
-/// The endings that klamm and other frameworks give a DLQ's name.
-const SUFFIXES: [&str; 4] = [".dlq", "-dlq", ".dlt", "-dlt"];
-
 /// Reading ends at offsets known beforehand, so a long poll would only keep the next partition waiting.
 const FETCH_WAIT_MS: u32 = 20;
 
@@ -117,14 +114,6 @@ impl Client {
     #[doc(hidden)]
     pub fn cluster(&self) -> &Cluster {
         &self.cluster
-    }
-
-    /// Every topic whose name ends as a DLQ's does, in order.
-    pub async fn dlqs(&self) -> Result<Vec<String>> {
-        let mut names: Vec<_> = self.cluster.all_topics().await?.iter().map(|topic| topic.name.to_string()).collect();
-        names.retain(|name| SUFFIXES.iter().any(|suffix| name.to_ascii_lowercase().ends_with(suffix)));
-        names.sort();
-        Ok(names)
     }
 
     /// Opens a DLQ and notes its end offsets.

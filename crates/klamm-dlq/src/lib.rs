@@ -36,6 +36,7 @@ mod letter;
 mod read;
 mod runtime;
 mod topics;
+mod trim;
 mod write;
 
 pub use client::{Client, Dlq, Target};
@@ -45,13 +46,13 @@ pub use klamm_client::config::Config;
 pub use klamm_client::error::Error as ConfigError;
 pub use ledger::State;
 pub use letter::{Facts, Format, Letter};
-pub use read::{ErrorGroup, Event, Filter, Passed, Pending, Scan, Summary};
+pub use read::{Change, Contents, ErrorGroup, Event, Filter, Histories, Passed, Pending, Scan, Summary};
 pub use write::{Job, Outcome, Outcomes, Redrive, Repair, Run, Selection, Signature, Tally, Verb};
 #[doc(hidden)]
 pub use {
     format::{Cause, Envelope, Reason, Scribe, Unreadable, mask_urls, original_headers},
     hold_note::{COMMIT_PREFIX, HoldNote},
-    read::{Mark, Watch},
-    runtime::{Backlog, Finished, finished},
-    topics::{Finding, Mode, Overrides, Survey, Topics, check_name, create_command, prepare, survey},
+    read::{Check, Checker, Checking, Mark, Watch},
+    runtime::{Backlog, Finished, Ledgers},
+    topics::{Finding, Mode, Overrides, Survey, Topics, allowed_topic, check_name, create_command, prepare, survey},
 };

@@ -57,7 +57,8 @@ impl Ledgers {
 
     /// The redriven copies from `start` on that have succeeded, or have become new dead letters.
     pub async fn finished_redrives(&self, topics: &Topics, partition: i32, start: i64) -> Result<Finished> {
-        let (Some(dlq), Some((mut retry, count))) = (topics.dlq(), self.retry_partition(topics, partition).await?) else {
+        let (Some(dlq), Some((mut retry, count))) = (topics.dlq(), self.retry_partition(topics, partition).await?)
+        else {
             return Ok(Finished::default());
         };
         // A copy's marker comes after it.
@@ -87,7 +88,13 @@ impl Ledgers {
     }
 
     /// The copies at these offsets of a parked partition that have settled.
-    pub async fn finished_parked(&self, topics: &Topics, topic_id: Uuid, partition: i32, offsets: Range<i64>) -> Result<Finished> {
+    pub async fn finished_parked(
+        &self,
+        topics: &Topics,
+        topic_id: Uuid,
+        partition: i32,
+        offsets: Range<i64>,
+    ) -> Result<Finished> {
         let mut finished = Finished::default();
         let Some((retry, _)) = self.retry_partition(topics, partition).await? else { return Ok(finished) };
         let mut reader = Reader::new(self.client().await?, retry, Order::Any);
@@ -108,7 +115,12 @@ impl Ledgers {
 }
 
 /// Shows each book the letters that its copies became.
-async fn follow(client: &Client, dlq: &str, partitions: impl Fn(i32) -> bool, books: &mut BTreeMap<Uuid, Book>) -> Result<()> {
+async fn follow(
+    client: &Client,
+    dlq: &str,
+    partitions: impl Fn(i32) -> bool,
+    books: &mut BTreeMap<Uuid, Book>,
+) -> Result<()> {
     let Some(dlq) = client.extent(dlq).await? else { return Ok(()) };
     let mut reader = Reader::new(client, dlq.only(partitions), Order::Any);
     while let Some(letter) = reader.next().await? {

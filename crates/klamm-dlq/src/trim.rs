@@ -100,9 +100,16 @@ async fn mark(client: &Client, topics: &Topics, trimmed: &Extent, ledger: &str) 
 }
 
 /// The entries of `old` before the first that a remaining letter, or another group, may need.
-async fn needless_prefix(dlq: &Dlq, group: &str, mut old: Extent, trimmed: &Extent, ledger: &mut Ledger) -> Result<Extent> {
+async fn needless_prefix(
+    dlq: &Dlq,
+    group: &str,
+    mut old: Extent,
+    trimmed: &Extent,
+    ledger: &mut Ledger,
+) -> Result<Extent> {
     let is_newest_mark = |kept: LetterId| {
-        kept.topic_id == trimmed.id && trimmed.ranges.get(kept.partition as usize).is_some_and(|now| now.end <= kept.offset)
+        kept.topic_id == trimmed.id
+            && trimmed.ranges.get(kept.partition as usize).is_some_and(|now| now.end <= kept.offset)
     };
     let mut reader = Reader::new(&dlq.client, old.clone(), Order::Any);
     while let Some(entry) = reader.next().await? {

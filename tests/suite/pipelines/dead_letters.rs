@@ -148,16 +148,21 @@ async fn no_secret_of_a_url_reaches_a_letter_or_the_status() {
     let job = Job::new(1).await;
     job.send_good(0, 0..4).await;
     let text = "no answer from https://me:SECRET@bank/pay?api_key=SECRET";
-    let handle = job.spawn(job.pipeline(move |payment| match payment.offset() {
-        0 => Err(Failure::permanent(text)),
-        1 => Err(Failure::permanent(anyhow::anyhow!(text).context("booking"))),
-        // The limit of `dlq.error` falls inside the password.
-        2 => Err(Failure::permanent(format!("{} https://me:SECRET{}@bank/", "x".repeat(1000), "0".repeat(50)))),
-        _ => Err(Failure::overloaded(text)),
-    })).await;
+    let handle = job
+        .spawn(job.pipeline(move |payment| match payment.offset() {
+            0 => Err(Failure::permanent(text)),
+            1 => Err(Failure::permanent(anyhow::anyhow!(text).context("booking"))),
+            // The limit of `dlq.error` falls inside the password.
+            2 => Err(Failure::permanent(format!("{} https://me:SECRET{}@bank/", "x".repeat(1000), "0".repeat(50)))),
+            _ => Err(Failure::overloaded(text)),
+        }))
+        .await;
     let hold = job.wait_held(&handle, 0, klamm::HoldReason::Overload).await;
     assert_eq!(hold.detail, "no answer from https://***@bank/pay?***");
     let letters = job.kafka.wait_for(&job.dlq, 3).await;
-    assert_eq!([letters[0].header_text("dlq.error"), letters[1].header_text("dlq.error.trace")], [Some(&*hold.detail); 2]);
+    assert_eq!(
+        [letters[0].header_text("dlq.error"), letters[1].header_text("dlq.error.trace")],
+        [Some(&*hold.detail); 2]
+    );
     assert!(letters[2].header_text("dlq.error").unwrap().ends_with("x https://…"));
 }

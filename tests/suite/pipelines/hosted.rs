@@ -57,7 +57,9 @@ async fn without_the_right_to_a_producer_id_only_a_pipeline_that_never_writes_st
 
 #[tokio::test(start_paused = true)]
 async fn a_codec_that_is_refused_gives_way_to_one_that_is_taken() {
-    for (restriction, taken) in [(Restriction::OnlyGzip, Compression::Gzip), (Restriction::NoCompression, Compression::None)] {
+    for (restriction, taken) in
+        [(Restriction::OnlyGzip, Compression::Gzip), (Restriction::NoCompression, Compression::None)]
+    {
         for codec in ["lz4", "zstd", "snappy"] {
             let cluster = restricted(&[restriction]);
             start(cluster.config().set("compression.type", codec).unwrap(), &Calls::default()).await.unwrap();
@@ -66,7 +68,10 @@ async fn a_codec_that_is_refused_gives_way_to_one_that_is_taken() {
 
             let requests = cluster.observe();
             dead_letter(&cluster, letters()).await;
-            let writes = requests.requests().into_iter().filter_map(|it| it.decode::<kafka_protocol::messages::ProduceRequest>());
+            let writes = requests
+                .requests()
+                .into_iter()
+                .filter_map(|it| it.decode::<kafka_protocol::messages::ProduceRequest>());
             let data = writes.flat_map(|write| write.topic_data).flat_map(|topic| topic.partition_data);
             let batches = data.flat_map(|data| klamm_client::batch::split(data.records.unwrap()));
             let mut codecs: Vec<_> = batches.map(|batch| batch.unwrap().compression()).collect();
@@ -106,7 +111,8 @@ async fn a_start_needs_no_describe_configs() {
     // UNSUPPORTED_VERSION, INVALID_REQUEST and POLICY_VIOLATION
     for code in [35, 42, 44] {
         let cluster = restricted(&[]);
-        let _refusing = cluster.intercept(move |it| if it.api() == Api::DescribeConfigs { Action::Error(code) } else { Action::Pass });
+        let _refusing = cluster
+            .intercept(move |it| if it.api() == Api::DescribeConfigs { Action::Error(code) } else { Action::Pass });
         start(cluster.config(), &Calls::default()).await.unwrap();
     }
 }
@@ -123,12 +129,14 @@ async fn topics_are_created_with_as_much_as_the_policy_allows() {
     let client = klamm_client::cluster::Cluster::connect(&cluster.config()).await.unwrap();
     let topics = klamm_dlq::Topics::derive("t", "g", &Default::default(), Default::default(), &[]).unwrap();
     let said = klamm_dlq::prepare(&client, &topics).await.unwrap().join("\n");
-    for words in ["no min.insync.replicas=2", "max.message.bytes=8388608 in place of", "may expire while it is pending"] {
+    for words in ["no min.insync.replicas=2", "max.message.bytes=8388608 in place of", "may expire while it is pending"]
+    {
         assert!(said.contains(words), "{said}");
     }
     for topic in ["t.g.dlq", "t.g.retry"] {
         let config = config_of(&cluster, topic).await;
-        let found = ["max.message.bytes", "retention.ms", "min.insync.replicas"].map(|name| config[name].parse().unwrap());
+        let found =
+            ["max.message.bytes", "retention.ms", "min.insync.replicas"].map(|name| config[name].parse().unwrap());
         assert_eq!(found, [8_388_608, 90 * DAY_MS, 1]);
     }
     start(cluster.config(), &Calls::default()).await.unwrap();

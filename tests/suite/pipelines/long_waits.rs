@@ -142,7 +142,8 @@ async fn an_hours_retry_after_shows_on_every_partition_and_ends_by_a_skip_a_resu
         eventually("the refusal", async || calls.all().len() == 1).await;
         cluster.send("t", [Message::new("other").on(1)]);
         sleep(MINUTE / 2).await;
-        let wait = |partition| handle.status().partition("t", partition).unwrap().holds[0].retry_after.unwrap().as_secs();
+        let wait =
+            |partition| handle.status().partition("t", partition).unwrap().holds[0].retry_after.unwrap().as_secs();
         assert_eq!((wait(0), wait(1), calls.all().len()), (3569, 29, 1));
 
         match ending {

@@ -51,9 +51,11 @@ async fn new_topics_keep_everything_unless_letters_are_to_expire() {
 #[tokio::test]
 async fn the_first_releases_topics_are_altered_and_an_operators_are_not() {
     let expiring = DeadLetters::default().expire_after(720 * HOUR);
-    for (days, letters, after) in
-        [(30, DeadLetters::default(), [-1; 3]), (31, DeadLetters::default(), [31, 38, -1]), (30, expiring, [30, 38, -1])]
-    {
+    for (days, letters, after) in [
+        (30, DeadLetters::default(), [-1; 3]),
+        (31, DeadLetters::default(), [31, 38, -1]),
+        (30, expiring, [30, 38, -1]),
+    ] {
         let job = Job::new(1).await;
         create(&job, &job.dlq, days * DAY_MS).await;
         create(&job, &job.retry, 38 * DAY_MS).await;
@@ -79,7 +81,10 @@ fn stored(job: &Job, offset: i64, days: i64, more: &[(&str, &str)]) -> Message {
         ("dlq.first.failure", &text),
     ];
     let message = job.good(0).with_timestamp(time);
-    headers.iter().chain(more).fold(message, |message, (name, value)| message.with_header(*name, Some(value.as_bytes())))
+    headers
+        .iter()
+        .chain(more)
+        .fold(message, |message, (name, value)| message.with_header(*name, Some(value.as_bytes())))
 }
 
 /// Fills the topics, and runs a pipeline twice: only what the first has committed can leave the ledger.
@@ -114,7 +119,12 @@ async fn only_the_old_closed_prefix_is_trimmed_and_no_letter_changes_its_state()
         stored(&job, 2, 50, &again),
         stored(&job, 3, 50, &[]),
     ];
-    let entries = [stored(&job, 0, 50, &discard), stored(&job, 1, 50, &discard), stored(&job, 2, 50, &copy), stored(&job, 3, 50, &discard)];
+    let entries = [
+        stored(&job, 0, 50, &discard),
+        stored(&job, 1, 50, &discard),
+        stored(&job, 2, 50, &copy),
+        stored(&job, 3, 50, &discard),
+    ];
     trim_after(&job, &letters, &entries, async || first_offset(&job, &job.retry).await > 0).await;
     // The second entry closes a duplicate that is still there.
     assert_eq!([first_offset(&job, &job.dlq).await, first_offset(&job, &job.retry).await], [3, 1]);
@@ -133,7 +143,8 @@ async fn only_the_old_closed_prefix_is_trimmed_and_no_letter_changes_its_state()
 async fn a_young_letter_stays_though_it_is_closed() {
     let job = Job::new(1).await;
     job.start().await.shutdown().await.unwrap();
-    let [letters, entries] = [&[][..], &[("dlq.action", "discard")]].map(|more| [stored(&job, 0, 50, more), stored(&job, 1, 20, more)]);
+    let [letters, entries] =
+        [&[][..], &[("dlq.action", "discard")]].map(|more| [stored(&job, 0, 50, more), stored(&job, 1, 20, more)]);
     trim_after(&job, &letters, &entries, async || first_offset(&job, &job.retry).await > 0).await;
     assert_eq!([first_offset(&job, &job.dlq).await, first_offset(&job, &job.retry).await], [1, 1]);
 }
@@ -145,7 +156,8 @@ async fn topics_that_an_operator_made_to_keep_everything_are_never_trimmed() {
     create(&job, &job.retry, -1).await;
     job.kafka.send(&job.dlq, [stored(&job, 0, 50, &[])]).await;
     job.kafka.send(&job.retry, [stored(&job, 0, 50, &[("dlq.action", "discard")])]).await;
-    let topics = klamm_dlq::Topics::derive(&job.topic, &job.group, &Default::default(), Default::default(), &[]).unwrap();
+    let topics =
+        klamm_dlq::Topics::derive(&job.topic, &job.group, &Default::default(), Default::default(), &[]).unwrap();
     klamm_dlq::Ledgers::new(job.kafka.client()).trim(&topics).await.unwrap();
     assert_eq!([first_offset(&job, &job.dlq).await, first_offset(&job, &job.retry).await], [0, 0]);
 }

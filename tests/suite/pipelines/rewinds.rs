@@ -74,7 +74,8 @@ async fn after_a_rewind_of_all_topics_new_failures_are_pending_and_closed_copies
     job.wait_committed(0, 3).await;
     act(&job, Verb::Discard, Some(1)).await;
     act(&job, redrive(), None).await;
-    eventually("the outcomes", async || states(&job).await == ["discarded", "recovered", "failed-again", "pending"]).await;
+    eventually("the outcomes", async || states(&job).await == ["discarded", "recovered", "failed-again", "pending"])
+        .await;
     handle.shutdown().await.unwrap();
 
     rewind(&job, &[&job.topic, &job.retry]).await;
@@ -98,7 +99,8 @@ async fn a_parked_copy_that_has_settled_does_not_run_again_after_a_rewind() {
     let pipeline = || {
         let calls = job.calls.clone();
         let is_early = move |offset| offset == 1 || !calls.tried(0).contains(&offset);
-        let handler = move |it: &Record<_>| if is_early(it.offset()) { Err(Failure::not_ready("early")) } else { Ok(()) };
+        let handler =
+            move |it: &Record<_>| if is_early(it.offset()) { Err(Failure::not_ready("early")) } else { Ok(()) };
         job.pipeline(handler).parking_lot([Duration::from_secs(1)])
     };
     let handle = job.spawn(pipeline()).await;
@@ -146,7 +148,10 @@ async fn a_deleted_retry_topic_is_a_hold_and_its_letters_are_not_redriven_unaske
     let ledger = Job::on(&job.kafka, &job.retry, &job.group);
     assert!(ledger.wait_held(&handle, 0, HoldReason::Fetch).await.detail.contains(&job.retry));
     job.kafka.create(&job.retry, 1, &[]).await;
-    eventually("the hold to end", async || handle.status().partition(&job.retry, 0).is_some_and(|it| it.holds.is_empty())).await;
+    eventually("the hold to end", async || {
+        handle.status().partition(&job.retry, 0).is_some_and(|it| it.holds.is_empty())
+    })
+    .await;
     job.send([job.garbage(), job.good(3)]).await;
     job.wait_committed(0, 4).await;
 

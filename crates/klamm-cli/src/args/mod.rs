@@ -7,7 +7,7 @@ mod target;
 use clap::{Parser, Subcommand};
 
 pub use self::connection::Connection;
-pub use self::filter::{Filters, duration, letter_id, state, time};
+pub use self::filter::{Filters, duration, letter_id};
 pub use self::target::Target;
 use crate::{dev, dlq, doctor, exit, serve};
 

@@ -1,24 +1,26 @@
 //! `klamm dlq discard`
 
-use anyhow::Result;
-use klamm_dlq::{Job, State, Verb};
+use anyhow::{Result, bail};
+use klamm_dlq::{Job, Signature, State, Verb};
 
 use super::Context;
-use super::change::{Consent, carry_out, plan, remark_on_plan, report};
+use super::change::{Consent, JobConsent, plan, report};
 use crate::args::{Filters, Target};
-use crate::term::{confirm, letters};
+use crate::exit::Exit;
+use crate::term::{ask, letters, say};
 
 /// Close letters without processing them
 #[derive(clap::Args)]
 #[command(after_help = "\
-The letters stay in the DLQ until they expire, so `redrive --state discarded` can still take them.
+The ledger records who discarded them and why; without --note or --yes it asks why. While the letters are in the \
+DLQ, `redrive --state discarded` can still take them.
 
 Examples:
   klamm dlq discard -t payments -g notifier --until 7d --note 'too old to send'
   klamm dlq discard -t payments -g notifier --id 0:42 --note 'refunded by hand' --yes")]
 pub struct Discard {
     #[command(flatten)]
-    consent: Consent,
+    consent: JobConsent,
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
@@ -26,20 +28,44 @@ pub struct Discard {
 }
 
 impl Discard {
-    pub async fn run(self, Context { client, out, .. }: &mut Context<'_>) -> Result<()> {
-        let dlq = self.target.open(client).await?;
-        let job = Job::new(Verb::Discard, self.filters.writing(&[State::Pending]), self.consent.signature());
-        let mut tally = plan(&dlq, &job).await?;
-        remark_on_plan(&tally, &job, out)?;
-        if tally.taken > 0 && !self.consent.dry_run {
-            confirm(&format!("Discard {} of {}?", letters(tally.taken), dlq.name()), self.consent.yes)?;
-            tally = carry_out(&dlq, &job, "Discarding", tally.taken).await?.0;
+    pub async fn run(self, context: &mut Context<'_>) -> Result<()> {
+        let Consent { yes, dry_run, .. } = self.consent.consent;
+        let filter = context.writing(&self.filters, &[State::Pending]);
+        let mut job = Job::new(Verb::Discard, filter, self.consent.consent.signature()?);
+        let dlq = self.target.open(&context.client).await?;
+        let out = &mut *context.out;
+        let review = plan(&dlq, &job).await?;
+        let mut tally = review.tally.clone();
+        self.consent.ask(&format!("Discard {} of {}?", letters(tally.taken), dlq.name()), &review, &job, out)?;
+        if tally.taken > 0 && !dry_run {
+            match job.signature.note {
+                Some(_) => {}
+                None if yes => {
+                    out.remark("note: the ledger will say who discarded these letters, but not why; add --note")?
+                }
+                None => ask_why(&mut job.signature)?,
+            }
+            tally = self.consent.carry_out(&dlq, job, review, "Discarding").await?.0;
         }
-        match (out.json, tally.taken, self.consent.dry_run) {
+        match (out.json, tally.taken, dry_run) {
             (true, _, dry_run) => out.json(&report(&dlq, "discarded", &tally, dry_run)),
             (_, 0, _) => out.line("Nothing to discard."),
             (_, taken, true) => out.line(format_args!("Would discard {} of {}.", letters(taken), dlq.name())),
             (_, taken, false) => out.line(format_args!("Discarded {} of {}.", letters(taken), dlq.name())),
+        }
+    }
+}
+
+fn ask_why(signature: &mut Signature) -> Result<()> {
+    loop {
+        let why = ask("Why? This goes into each letter's history:")?;
+        if why.is_empty() {
+            bail!(Exit::Usage("a discard needs a reason, so nothing was written".into()));
+        }
+        signature.note = Some(why);
+        match signature.check() {
+            Ok(()) => return Ok(()),
+            Err(error) => say(error),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use klamm_dlq::{Dlq, Filter, Letter, State};
 
-use super::{Context, next_page, origin, remark_on};
+use super::{Context, Listing, origin};
 use crate::args::{Filters, Target};
 use crate::file::{Detail, Line, id};
 use crate::payload::Side;
@@ -28,6 +28,7 @@ It prints the first 50 pending letters unless --limit, --state or --json says ot
 Examples:
   klamm dlq list -t payments -g notifier --reason rejected --since 2h
   klamm dlq list -t payments -g notifier --key a-17 --state all
+  klamm dlq list -t payments -g notifier --field id=p-905
   klamm dlq list --dlq orders-dlt --json | jq -r .error")]
 pub struct List {
     #[command(flatten)]
@@ -53,16 +54,18 @@ pub struct Tail {
 
 impl List {
     pub async fn run(self, context: &mut Context<'_>) -> Result<()> {
-        let (dlq, mut filter) = (self.target.open(&context.client).await?, self.filters.reading());
+        let (dlq, mut filter) = (self.target.open(&context.client).await?, context.reading(&self.filters));
         let is_cut = filter.limit.is_none() && !context.out.json;
         if is_cut {
             // One more shows whether there are more.
             filter.limit = Some(DEFAULT_LIMIT + 1);
         }
-        let (mut printer, mut scan, mut printed) = (Printer::new(&filter, false), dlq.scan(filter), 0);
+        let mut printer = Printer::new(&filter, false);
+        let mut listing = Listing::new(filter, |filter| dlq.scan(filter));
+        let mut printed = 0;
         loop {
             let waiting = (printed == 0).then(|| spinner("Reading"));
-            let mut page = next_page(&mut scan).await?;
+            let mut page = listing.page().await?;
             drop(waiting);
             if is_cut {
                 page.truncate((DEFAULT_LIMIT - printed) as usize);
@@ -73,28 +76,34 @@ impl List {
             printer.print(context, &dlq, &page).await?;
             printed += page.len() as u64;
         }
-        if is_cut && scan.is_full() {
+        if is_cut && listing.scan.is_full() {
             context.out.remark(format_args!("These are the oldest {}; --limit N shows more.", letters(printed)))?;
         } else if printed == 0 && !context.out.json {
             let pending = "No pending letter matches; --state all shows the others too.";
             context.out.remark(if printer.shows_state { "No letter matches." } else { pending })?;
         }
-        remark_on(scan.passed(), context.out)
+        listing.remark(context.out)
     }
 }
 
 impl Tail {
     pub async fn run(self, context: &mut Context<'_>) -> Result<()> {
-        let (dlq, filter) = (self.target.open(&context.client).await?, self.filters.reading());
+        let (dlq, filter) = (self.target.open(&context.client).await?, context.reading(&self.filters));
         let mut printer = Printer::new(&filter, true);
-        let mut scan = if filter.since.is_some() { dlq.scan(filter) } else { dlq.tail(filter) };
+        let mut listing =
+            Listing::new(filter, |filter| if filter.since.is_some() { dlq.scan(filter) } else { dlq.tail(filter) });
+        let mut has_remarked = false;
         context.out.remark(format_args!("Watching {}; Ctrl-C ends it.", dlq.name()))?;
-        while !scan.is_full() {
-            let page = next_page(&mut scan).await?;
+        while !listing.scan.is_full() {
+            let page = listing.page().await?;
             printer.print(context, &dlq, &page).await?;
             if page.is_empty() {
+                if !has_remarked && listing.undated + listing.scan.passed().maybe_since > 0 {
+                    listing.remark(context.out)?;
+                    has_remarked = true;
+                }
                 tokio::time::sleep(TAIL_PAUSE).await;
-                scan.extend().await?;
+                listing.scan.extend().await?;
             }
         }
         Ok(())

@@ -9,12 +9,14 @@ mod show;
 mod skip;
 mod summary;
 mod topics;
+mod wait;
 
 use anyhow::Result;
-use klamm_dlq::{Client, Letter, Passed, Scan, Selection, State};
+use klamm_dlq::{Client, Filter, Letter, Passed, Scan, State};
 
-use crate::args::Connection;
+use crate::args::{Connection, Filters};
 use crate::payload::Payloads;
+use crate::select::{expired, next_page, time_doubts, uncertain};
 use crate::term::{Out, letters};
 
 pub const EXAMPLES: &str = "\
@@ -29,10 +31,6 @@ From an alert to an empty DLQ:
 
 /// The states in which a letter can still be redriven.
 pub const OPEN_STATES: [State; 3] = [State::Pending, State::Discarded, State::Sent];
-
-/// Letters are decoded this many at a time, so that their schemas are looked up together.
-const PAGE_LETTERS: usize = 200;
-const PAGE_BYTES: usize = 4 << 20;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -70,36 +68,58 @@ pub async fn run(command: Command, connection: &Connection, out: &mut Out) -> Re
     }
 }
 
-/// The next letters; none at the end.
-async fn page(mut next: impl AsyncFnMut() -> klamm_dlq::Result<Option<Letter>>) -> Result<Vec<Letter>> {
-    let (mut page, mut bytes) = (Vec::new(), 0);
-    while page.len() < PAGE_LETTERS
-        && bytes < PAGE_BYTES
-        && let Some(letter) = next().await?
-    {
-        bytes += letter.record().value.map_or(0, <[u8]>::len);
-        page.push(letter.detached());
+impl Context<'_> {
+    fn reading(&self, filters: &Filters) -> Filter {
+        filters.remark_on_reasons();
+        filters.reading(self.payloads.registry.as_ref())
     }
-    Ok(page)
+
+    fn writing(&self, filters: &Filters, open: &[State]) -> Filter {
+        filters.remark_on_reasons();
+        filters.writing(open, self.payloads.registry.as_ref())
+    }
 }
 
-async fn next_page(scan: &mut Scan) -> Result<Vec<Letter>> {
-    page(async || scan.next().await).await
+/// A scan for a command that prints, and what it has to say at its end.
+struct Listing {
+    scan: Scan,
+    has_until: bool,
+    /// The letters given that `--until` cannot be sure of.
+    undated: u64,
 }
 
-pub async fn next_selected(selection: &mut Selection<'_>) -> Result<Vec<Letter>> {
-    page(async || selection.next().await).await
+impl Listing {
+    fn new(filter: Filter, start: impl FnOnce(Filter) -> Scan) -> Self {
+        Self { has_until: filter.until.is_some(), scan: start(filter), undated: 0 }
+    }
+
+    async fn next(&mut self) -> klamm_dlq::Result<Option<Letter>> {
+        let letter = self.scan.next().await?;
+        self.undated += u64::from(self.has_until && letter.as_ref().is_some_and(|letter| letter.facts().is_undated));
+        Ok(letter)
+    }
+
+    async fn page(&mut self) -> Result<Vec<Letter>> {
+        next_page(async || self.next().await).await
+    }
+
+    fn remark(&self, out: &mut Out) -> Result<()> {
+        if self.scan.uncertain() > 0 {
+            out.remark(uncertain(self.scan.uncertain()))?;
+        }
+        remark_on(self.scan.passed(), self.undated, out)
+    }
 }
 
 /// Where a record came from, as in `payments[3]@42`.
 pub fn origin(letter: &Letter) -> String {
-    letter
-        .facts()
-        .origin
-        .map_or("-".into(), |origin| format!("{}[{}]@{}", origin.topic, origin.partition, origin.offset))
+    let Some(origin) = letter.facts().origin else { return "-".into() };
+    let partition = if origin.partition < 0 { "?".into() } else { origin.partition.to_string() };
+    format!("{}[{partition}]@{}", origin.topic, origin.offset)
 }
 
-fn remark_on(passed: Passed, out: &mut Out) -> Result<()> {
+/// `undated` counts the letters that `--until` took by the time of their source record.
+fn remark_on(passed: Passed, undated: u64, out: &mut Out) -> Result<()> {
     if passed.others > 0 {
         out.remark(format_args!(
             "Left out: {} of another topic or group; --dlq alone takes all.",
@@ -110,10 +130,7 @@ fn remark_on(passed: Passed, out: &mut Out) -> Result<()> {
         out.remark(format_args!("Left out: {} written twice, each counted once.", letters(passed.duplicates)))?;
     }
     if passed.expired > 0 {
-        out.remark(format_args!(
-            "Expired: retention took up to {} that nobody had acted on.",
-            letters(passed.expired)
-        ))?;
+        out.remark(expired(passed.expired))?;
     }
-    Ok(())
+    time_doubts(undated, passed.maybe_since).iter().try_for_each(|doubt| out.remark(doubt))
 }

@@ -3,21 +3,17 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use klamm_dlq::{Dlq, Job, Outcome, Outcomes, Tally, Verb};
-use tokio::signal::ctrl_c;
-use tokio::time::{Instant, sleep};
+use anyhow::Result;
+use klamm_dlq::{Dlq, Job, Tally, Verb};
 
-use super::change::{Consent, carry_out, plan, remark_on_plan, report};
-use super::{Context, OPEN_STATES, next_selected};
+use super::change::{JobConsent, plan, report};
+use super::wait::{Waited, wait};
+use super::{Context, OPEN_STATES};
 use crate::args::{Filters, Target, duration};
-use crate::exit::Exit;
 use crate::file::read_repairs;
 use crate::payload::{Decoding, Payloads};
-use crate::term::{Out, confirm, count, letters, progress, span};
-
-/// How often `--wait` reads the ledger.
-const WAIT_PAUSE: Duration = Duration::from_millis(250);
+use crate::select::{Review, next_page};
+use crate::term::{Out, count, letters, progress, span};
 
 /// Send letters back to the group that failed on them
 #[derive(clap::Args)]
@@ -44,6 +40,9 @@ pub struct Redrive {
     /// Leave the letters whose record has been redriven this often
     #[arg(long, value_name = "N", default_value_t = klamm_dlq::Redrive::default().max_redrives)]
     max_redrives: u32,
+    /// Also take the letters whose retry topic was deleted, although they may have been recovered or discarded
+    #[arg(long)]
+    without_ledger: bool,
     /// Write the original records to this topic, where every group that reads it sees them
     #[arg(long, value_name = "TOPIC")]
     to: Option<String>,
@@ -51,7 +50,7 @@ pub struct Redrive {
     #[arg(long, value_name = "FILE", conflicts_with = "id")]
     from_file: Option<PathBuf>,
     #[command(flatten)]
-    consent: Consent,
+    consent: JobConsent,
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
@@ -59,11 +58,15 @@ pub struct Redrive {
 }
 
 impl Redrive {
-    pub async fn run(self, Context { client, payloads, out }: &mut Context<'_>) -> Result<()> {
+    pub async fn run(self, context: &mut Context<'_>) -> Result<()> {
+        let mut filter = context.writing(&self.filters, &OPEN_STATES);
+        let signature = self.consent.consent.signature()?;
+        let Context { client, payloads, out } = context;
         let dlq = self.target.open(client).await?;
-        let mut filter = self.filters.writing(&OPEN_STATES);
         let mut redrive = klamm_dlq::Redrive::default();
-        (redrive.to, redrive.max_redrives) = (self.to.clone(), self.max_redrives);
+        redrive.to = self.to.clone();
+        redrive.max_redrives = self.max_redrives;
+        redrive.without_ledger = self.without_ledger;
         if let Some(path) = &self.from_file {
             redrive.repairs = read_repairs(path, &dlq, payloads).await?;
             filter.ids = redrive.repairs.keys().copied().collect();
@@ -73,52 +76,34 @@ impl Redrive {
                 filter.limit = Some(0);
             }
         }
-        let mut job = Job::new(Verb::Redrive(redrive), filter, self.consent.signature());
+        let mut job = Job::new(Verb::Redrive(redrive), filter, signature);
         job.rate = self.rate;
-        if self.consent.dry_run {
+        if self.consent.consent.dry_run {
             return self.dry_run(&dlq, &job, payloads, out).await;
         }
-        let mut tally = plan(&dlq, &job).await?;
-        remark_on_plan(&tally, &job, out)?;
+        let review = plan(&dlq, &job).await?;
+        let mut tally = review.tally.clone();
+        let others = if self.to.is_some() { " Every group that reads it will see them." } else { "" };
+        self.consent.ask(&format!("Redrive {}{}?{others}", what(&tally), self.pace(&tally)), &review, &job, out)?;
         let mut outcomes = None;
         if tally.taken > 0 {
-            let others = if self.to.is_some() { " Every group that reads it will see them." } else { "" };
-            confirm(&format!("Redrive {}{}?{others}", what(&tally), self.pace(&tally)), self.consent.yes)?;
-            let done = carry_out(&dlq, &job, "Redriving", tally.taken).await?;
-            (tally, outcomes) = (done.0, Some(done.1).filter(|_| self.wait));
+            let done = self.consent.carry_out(&dlq, job, review, "Redriving").await?;
+            tally = done.0;
+            outcomes = Some(done.1);
         }
-        if !out.json {
-            out.line(if tally.taken == 0 {
-                "Nothing to redrive.".into()
-            } else {
-                format!("Redrove {}.", what(&tally))
-            })?;
-            out.flush()?;
+        let json = report(&dlq, "redriven", &tally, false);
+        let line = if tally.taken == 0 { "Nothing to redrive.".into() } else { format!("Redrove {}.", what(&tally)) };
+        if !self.wait {
+            return if out.json { out.json(&json) } else { out.line(line) };
         }
-        let mut json = report(&dlq, "redriven", &tally, false);
-        let (outcome, interrupted) = match outcomes {
-            Some(outcomes) => wait(outcomes, tally.taken, self.wait_timeout).await?,
-            None => (Outcome::default(), false),
+        // The exit status tells what became of the copies, even where nobody reads the output.
+        let said = if out.json { Ok(()) } else { out.line(line).and_then(|()| out.flush()) };
+        let waited = match outcomes {
+            Some(outcomes) => wait(outcomes, tally.taken, self.wait_timeout).await,
+            None => Waited::default(),
         };
-        let Outcome { recovered, failed_again, queued, .. } = outcome;
-        if self.wait {
-            (json["recovered"], json["failed_again"], json["queued"]) =
-                (recovered.into(), failed_again.into(), queued.into());
-        }
-        if out.json {
-            out.json(&json)?;
-        } else if self.wait && tally.taken > 0 {
-            let rest = if queued > 0 { format!(", {} still queued", count(queued)) } else { String::new() };
-            out.line(format_args!("{} recovered, {} failed again{rest}.", count(recovered), count(failed_again)))?;
-        }
-        out.flush()?;
-        bail!(match (interrupted, queued, failed_again) {
-            (true, ..) => Exit::Interrupted("Stopped waiting. The queued copies stay queued.".into()),
-            (_, 1.., _) =>
-                Exit::Attention("The queued copies stay queued. Is the pipeline running, and not paused?".into()),
-            (.., 1..) => Exit::Attention("Those that failed again are new pending letters; `summary` says why.".into()),
-            _ => return Ok(()),
-        })
+        let told = waited.tell(json, out);
+        waited.verdict().and(said).and(told)
     }
 
     fn pace(&self, tally: &Tally) -> String {
@@ -127,15 +112,18 @@ impl Redrive {
     }
 
     async fn dry_run(&self, dlq: &Dlq, job: &Job, payloads: &mut Payloads, out: &mut Out) -> Result<()> {
-        let (mut selection, mut decoding) = (dlq.select(job)?, Decoding::default());
+        let mut selection = dlq.select(job)?;
         let bar = progress("Reading", dlq.offsets());
-        while let page @ [_, ..] = &*next_selected(&mut selection).await? {
-            decoding.add(page, &selection, payloads).await;
+        let mut review = Review::default();
+        while let page @ [_, ..] = &*next_page(async || selection.next().await).await? {
+            review.add_and_decode(page, &selection, job, payloads).await;
             bar.set_position(selection.position());
         }
         drop(bar);
-        let (tally, Decoding { valid, invalid, unframed, unknown }) = (selection.tally(), decoding);
-        remark_on_plan(&tally, job, out)?;
+        let tally = selection.tally();
+        let Decoding { valid, invalid, unframed, unknown } = review.decoding;
+        review.tally = tally.clone();
+        self.consent.ask("", &review, job, out)?;
         if out.json {
             let mut json = report(dlq, "redriven", &tally, true);
             (json["would_decode"], json["would_not_decode"]) = (valid.into(), invalid.into());
@@ -162,30 +150,4 @@ fn rate(text: &str) -> Result<f64, &'static str> {
 fn what(tally: &Tally) -> String {
     let edited = if tally.edited > 0 { format!(" ({} edited)", count(tally.edited)) } else { String::new() };
     format!("{}{edited} to {}", letters(tally.taken), tally.topics.join(", "))
-}
-
-/// Until every copy has settled, none has for `patience`, or Ctrl-C is pressed, which the flag says.
-async fn wait(mut outcomes: Outcomes, total: u64, patience: Duration) -> Result<(Outcome, bool)> {
-    let (bar, mut last) = (progress("Waiting for the pipeline", total), Outcome::default());
-    last.queued = total;
-    let watch = async {
-        let mut changed = Instant::now();
-        loop {
-            let outcome = outcomes.check().await?;
-            if std::mem::replace(&mut last, outcome) != outcome {
-                changed = Instant::now();
-            }
-            bar.set_position(total - outcome.queued);
-            if outcome.queued == 0 || changed.elapsed() >= patience {
-                return Ok::<_, klamm_dlq::Error>(false);
-            }
-            sleep(WAIT_PAUSE).await;
-        }
-    };
-    let interrupted = tokio::select! {
-        biased;
-        Ok(()) = ctrl_c() => true,
-        interrupted = watch => interrupted?,
-    };
-    Ok((last, interrupted))
 }

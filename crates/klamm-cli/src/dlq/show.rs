@@ -4,13 +4,14 @@ use std::fmt::Display;
 
 use anyhow::{Result, bail};
 use klamm_client::batch::RecordRef;
-use klamm_dlq::{Action, Event, Format, Letter, State};
-use serde_json::json;
+use klamm_dlq::{Action, Event, Format, Histories, Letter, State};
 
-use super::{Context, origin};
+use super::export::want_all;
+use super::{Context, Listing, origin};
 use crate::args::{Filters, Target, letter_id};
-use crate::file::{Detail, Line, id};
+use crate::file::{Detail, Line, differences, history, id, note};
 use crate::payload::{Parts, Payloads, Reading, Side, raw, text_or_hex};
+use crate::select::time_doubts;
 use crate::term::{Out, age, time};
 
 const HEADER_HEX_BYTES: usize = 64;
@@ -35,21 +36,26 @@ pub struct Show {
 }
 
 impl Show {
-    pub async fn run(self, Context { client, payloads, out }: &mut Context<'_>) -> Result<()> {
-        let dlq = self.target.open(client).await?;
-        let mut filter = if self.ids.is_empty() { self.filters.reading() } else { self.filters.filter(&[], &[]) };
-        filter.ids.extend(self.ids);
-        let (mut missing, is_limited) = (filter.ids.clone(), filter.limit.is_some());
+    pub async fn run(mut self, context: &mut Context<'_>) -> Result<()> {
+        let dlq = self.target.open(&context.client).await?;
+        self.filters.add_ids(&self.ids);
+        let mut filter = context.reading(&self.filters);
+        let Context { payloads, out, .. } = context;
+        let mut missing = filter.ids.clone();
+        let is_limited = filter.limit.is_some();
         filter.limit = filter.limit.or(missing.is_empty().then_some(1));
-        let (mut scan, mut shown) = (dlq.scan(filter), 0);
-        while let Some(letter) = scan.next().await? {
+        let mut first_pass = Listing::new(filter, |filter| dlq.scan(filter));
+        let mut histories = Histories::new(&dlq);
+        let mut listing = want_all(&dlq, &mut first_pass, &mut histories).await?;
+        let mut shown = 0;
+        while let Some(letter) = listing.next().await? {
             missing.remove(&(letter.id().partition, letter.id().offset));
-            let history = dlq.history(&letter).await?;
+            let events = histories.of(&letter);
             if out.json {
                 let mut line =
                     Line::new(&dlq, &letter, Detail { decoded: true, stored_headers: true }, payloads).await?;
-                (line.trace, line.history) =
-                    (letter.facts().trace.map(Into::into), Some(history.iter().map(as_json).collect()));
+                line.trace = letter.facts().trace.map(Into::into);
+                line.history = Some(history(&letter, &events, true, payloads).await?);
                 out.json(&line)?;
             } else {
                 out.lines(if shown > 0 { "\n" } else { "" })?;
@@ -58,11 +64,13 @@ impl Show {
                 let headers = letter.original_headers();
                 let record = RecordRef { headers: headers.as_headers(), ..letter.record() };
                 print_record(&Parts::new(&letter, record), record, payloads, out).await?;
-                field(out, "History", history.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
+                field(out, "History", tell(&letter, &events, payloads).await)?;
             }
             shown += 1;
         }
-        match missing.first().filter(|_| !is_limited && scan.passed().duplicates == 0) {
+        let passed = first_pass.scan.passed();
+        time_doubts(first_pass.undated, passed.maybe_since).iter().try_for_each(|doubt| out.remark(doubt))?;
+        match missing.first().filter(|_| !is_limited && passed.duplicates == 0) {
             Some((partition, offset)) => {
                 bail!("{} has no letter {partition}:{offset} that passes the filters", dlq.name())
             }
@@ -85,7 +93,12 @@ fn print_facts(letter: &Letter, out: &mut Out) -> Result<()> {
     field(out, "State", format_args!("{}{hint}", letter.state()))?;
     let attempts = facts.attempts.map(|attempts| format!(", attempts: {attempts}")).unwrap_or_default();
     let (when, edited) = (time(failed).unwrap_or_default(), if facts.edited { ", edited" } else { "" });
-    field(out, "Failed", format_args!("{when} ({} ago){attempts}, redrives: {}{edited}", age(failed), facts.redrives))?;
+    let bound = if facts.is_undated { "at or after its record's time, " } else { "" };
+    field(
+        out,
+        "Failed",
+        format_args!("{bound}{when} ({} ago){attempts}, redrives: {}{edited}", age(failed), facts.redrives),
+    )?;
     let written = facts.origin.as_ref().and_then(|origin| time(origin.timestamp));
     field(out, "Origin", origin(letter) + &written.map(|time| format!(", written {time}")).unwrap_or_default())?;
     field(out, "Group", facts.group.unwrap_or_default())?;
@@ -110,22 +123,43 @@ pub(super) async fn print_record(
     payloads: &mut Payloads,
     out: &mut Out,
 ) -> Result<()> {
-    let header = |(name, value)| {
-        let text = format!("{} = {}", text_or_hex(Some(name), HEADER_HEX_BYTES), text_or_hex(value, HEADER_HEX_BYTES));
-        crate::term::escape(&text).into_owned()
-    };
-    field(out, "Headers", record.headers.iter().map(header).collect::<Vec<_>>().join("\n"))?;
-    for (side, label) in [(Side::Key, "Key"), (Side::Value, "Value")] {
-        let text = match payloads.read(parts, side).await {
-            Reading::Decoded(id, value) => format!("(schema {id})\n{value:#}"),
-            Reading::Unframed => raw(side.of(record)),
-            Reading::Invalid(id, why) | Reading::Unknown(id, why) => {
-                format!("(not decoded by schema {id}: {why})\n{}", raw(side.of(record)))
-            }
-        };
-        field(out, label, text)?;
+    for (label, side) in [("Headers", None), ("Key", Some(Side::Key)), ("Value", Some(Side::Value))] {
+        field(out, label, part(parts, record, side, payloads).await)?;
     }
     Ok(())
+}
+
+/// With no side, the headers.
+async fn part(parts: &Parts<'_>, record: RecordRef<'_>, side: Option<Side>, payloads: &mut Payloads) -> String {
+    let Some(side) = side else {
+        let header = |(name, value)| {
+            let text =
+                format!("{} = {}", text_or_hex(Some(name), HEADER_HEX_BYTES), text_or_hex(value, HEADER_HEX_BYTES));
+            crate::term::escape(&text).into_owned()
+        };
+        return record.headers.iter().map(header).collect::<Vec<_>>().join("\n");
+    };
+    match payloads.read(parts, side).await {
+        Reading::Decoded(id, value) => format!("(schema {id})\n{value:#}"),
+        Reading::Unframed => raw(side.of(record)),
+        Reading::Invalid(id, why) | Reading::Unknown(id, why) => {
+            format!("(not decoded by schema {id}: {why})\n{}", raw(side.of(record)))
+        }
+    }
+}
+
+/// A line for each event, and under a repair what it changed.
+async fn tell(letter: &Letter, events: &[Event], payloads: &mut Payloads) -> String {
+    let mut lines = Vec::new();
+    for event in events {
+        lines.push(describe(event));
+        for (label, side, record) in event.change.iter().flat_map(differences) {
+            let text = part(&Parts::new(letter, record), record, side, payloads).await;
+            lines.push(format!("  {label}:{}", if text.is_empty() { " none" } else { "" }));
+            lines.extend(text.lines().map(|line| format!("    {line}")));
+        }
+    }
+    lines.join("\n")
 }
 
 fn describe(event: &Event) -> String {
@@ -139,19 +173,9 @@ fn describe(event: &Event) -> String {
     };
     let mut line = format!("{}  {verb}", time(event.time).unwrap_or_default());
     line.extend(event.letter.map(|letter| format!(" {}", id(letter))));
-    line.extend((event.edited && event.action == Some(Action::Redrive)).then_some(", edited,"));
+    line.extend((event.edited && matches!(event.action, Some(Action::Redrive | Action::Sent))).then_some(", edited,"));
     line.extend(event.operator.as_ref().map(|operator| format!(" by {operator}")));
-    line.extend((!event.detail.is_empty()).then(|| format!(" ({})", event.detail)));
+    line.extend(event.to.as_ref().map(|to| format!(" (to {to})")));
+    line.extend(note(event).map(|note| format!(" ({note})")));
     crate::term::escape(&line).into_owned()
-}
-
-fn as_json(event: &Event) -> serde_json::Value {
-    json!({
-        "time": time(event.time),
-        "event": event.action.map_or("failed", Action::as_str),
-        "letter": event.letter.map(id),
-        "detail": event.detail,
-        "operator": event.operator,
-        "edited": event.edited,
-    })
 }

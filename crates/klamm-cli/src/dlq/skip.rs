@@ -61,6 +61,7 @@ impl Skip {
         let dlq = self.retry_topic.as_ref().map(|_| "unused".to_owned());
         let overrides = Overrides { dlq, retry: self.retry_topic.clone(), parked: None };
         let topics = Topics::derive(topic, group, &overrides, Mode::Replayable, &[])?;
+        let signature = consent.signature()?;
         let held = client.held(&topics, *partition, self.offset).await?;
         let (offset, record) = (held.id().offset, held.record());
         let name = format!("{topic}[{partition}]@{offset}");
@@ -70,7 +71,7 @@ impl Skip {
         }
         if !consent.dry_run {
             confirm(&format!("Have {group} dead-letter {name}?"), consent.yes)?;
-            client.skip(&topics, &held, consent.signature()).await?;
+            client.skip(&topics, &held, signature).await?;
         }
         let mut json = json!({
             "topic": topic,

@@ -5,7 +5,7 @@ use console::truncate_str;
 use klamm_dlq::{ErrorGroup, State};
 use serde_json::json;
 
-use super::{Context, remark_on};
+use super::{Context, Listing};
 use crate::args::{Filters, Target};
 use crate::file::{id, schema_id};
 use crate::term::{Column, Out, Table, age, count, escape, letters, progress, time};
@@ -30,16 +30,19 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub async fn run(self, Context { client, out, .. }: &mut Context<'_>) -> Result<()> {
-        let (dlq, filter) = (self.target.open(client).await?, self.filters.reading());
+    pub async fn run(self, context: &mut Context<'_>) -> Result<()> {
+        let dlq = self.target.open(&context.client).await?;
+        let filter = context.reading(&self.filters);
+        let out = &mut *context.out;
         let mut states: Vec<(State, u64)> = State::ALL.iter().map(|state| (*state, 0)).collect();
         let is_pending = filter.states == [State::Pending];
-        let (mut scan, mut summary) = (dlq.scan_unordered(filter), klamm_dlq::Summary::default());
+        let mut listing = Listing::new(filter, |filter| dlq.scan_unordered(filter));
+        let mut summary = klamm_dlq::Summary::default();
         let bar = progress("Reading", dlq.offsets());
-        while let Some(letter) = scan.next().await? {
+        while let Some(letter) = listing.next().await? {
             summary.add(&letter);
             states.iter_mut().filter(|(state, _)| *state == letter.state()).for_each(|(_, count)| *count += 1);
-            bar.set_position(scan.position());
+            bar.set_position(listing.scan.position());
         }
         drop(bar);
         let groups = summary.into_groups();
@@ -55,7 +58,7 @@ impl Summary {
             ))?;
             print(&groups, out)?;
         }
-        remark_on(scan.passed(), out)
+        listing.remark(out)
     }
 }
 

@@ -53,7 +53,9 @@ pub async fn check(cluster: &Cluster, topics: &Topics, report: &mut Report<'_>) 
         let detail = format!("this user may not {operation} the {kind} {name}");
         match for_pipeline {
             true => report.fault("acls", &detail, &fix)?,
-            false if operation == DELETE.0 => report.warn("acls", &format!("{detail}, so what is old and closed is never trimmed"), &fix)?,
+            false if operation == DELETE.0 => {
+                report.warn("acls", &format!("{detail}, so what is old and closed is never trimmed"), &fix)?
+            }
             false => report.warn("acls", &format!("{detail}, which `klamm dlq` needs"), &fix)?,
         }
     }

@@ -43,7 +43,11 @@ impl Group {
         for holds in self.holds.chunk_by(|(_, one), (_, next)| one.reason == next.reason) {
             let (partition, HoldNote { reason, since_ms, .. }) = &holds[0];
             let lasted = now_ms.saturating_sub(*since_ms);
-            let asked = holds.iter().filter_map(|(_, note)| note.until_ms).max().map_or(0, |until| until.saturating_sub(now_ms));
+            let asked = holds
+                .iter()
+                .filter_map(|(_, note)| note.until_ms)
+                .max()
+                .map_or(0, |until| until.saturating_sub(now_ms));
             let mut detail = format!("{partition} has been held for {}: {reason}", span(lasted));
             if holds.len() > 1 {
                 detail += &format!("; so are {} more", holds.len() - 1);
@@ -53,7 +57,8 @@ impl Group {
                 detail += &format!("; the downstream asked to wait, for {} more", span(asked));
                 fix = "`klamm dlq skip` or `Handle::resume` ends the wait";
             }
-            let passes = matches!(&**reason, "overload" | "retrying" | "operator") && lasted.saturating_add(asked.max(0)) < LONG_MS;
+            let passes = matches!(&**reason, "overload" | "retrying" | "operator")
+                && lasted.saturating_add(asked.max(0)) < LONG_MS;
             if passes { report.warn("holds", &detail, fix) } else { report.fault("holds", &detail, fix) }?;
         }
         Ok(())

@@ -5,7 +5,7 @@ use klamm_client::config::Config;
 use klamm_dlq::{Client, Error, Target, Topics};
 
 use super::Report;
-use crate::term::words::{age, count, letters, span};
+use crate::term::{age, count, letters, span};
 
 pub async fn check(config: &Config, topics: &Topics, report: &mut Report<'_>) -> Result<()> {
     let Some(name) = topics.dlq() else { return Ok(()) };
@@ -25,7 +25,11 @@ pub async fn check(config: &Config, topics: &Topics, report: &mut Report<'_>) ->
             "the retry topic was deleted after {} had been written, so they show as pending even if they were closed",
             letters(pending.uncertain)
         );
-        report.fault("letters", &detail, "discard those that were closed, and redrive the others with --without-ledger")?;
+        report.fault(
+            "letters",
+            &detail,
+            "discard those that were closed, and redrive the others with --without-ledger",
+        )?;
     }
     let detail = format!("{} pending, of {} stored", count(pending.count), count(stored));
     let Some(oldest) = pending.oldest_ms else { return report.ok("letters", &detail) };

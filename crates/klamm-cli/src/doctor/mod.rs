@@ -166,7 +166,9 @@ async fn check_writes(cluster: &Cluster, report: &mut Report<'_>) -> Result<()> 
     let budget = Budget::new(cluster.settings().buffer_bytes);
     match async { Producer::new(cluster, &budget)?.require_identity().await }.await {
         Ok(()) => report.ok("writes", "a producer id is not refused"),
-        Err(error) => report.fault("writes", &error.to_string(), "grant that right; no dead letter can be written without it"),
+        Err(error) => {
+            report.fault("writes", &error.to_string(), "grant that right; no dead letter can be written without it")
+        }
     }
 }
 
@@ -188,7 +190,10 @@ async fn check_topics(cluster: &Cluster, topics: &Topics, group: &Group, report:
     let has_run = !group.holds.is_empty() || (group.has_commits && !pair.into_iter().flatten().all(is_missing));
     for topic in &survey.missing {
         if has_run && pair.contains(&Some(&*topic.name)) {
-            let detail = format!("{} is missing, although the group has run; a running pipeline holds until it is back", topic.name);
+            let detail = format!(
+                "{} is missing, although the group has run; a running pipeline holds until it is back",
+                topic.name
+            );
             report.fault("topics", &detail, &create_command(topic, &servers(cluster)))?;
         } else {
             check_missing(cluster, topic, report).await?;

@@ -1,7 +1,7 @@
 //! One letter as JSON.
 
 use anyhow::Result;
-use klamm_client::batch::Headers;
+use klamm_client::batch::{Headers, RecordRef};
 use klamm_dlq::{Dlq, Letter, LetterId};
 use serde::Serialize;
 use serde_json::Value;
@@ -80,18 +80,14 @@ pub struct Line {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub history: Option<Vec<Value>>,
+    pub history: Option<Box<RawValue>>,
 }
 
 impl Line {
     pub async fn new(dlq: &Dlq, letter: &Letter, detail: Detail, payloads: &mut Payloads) -> Result<Self> {
-        let (facts, record, mut object) = (letter.facts(), letter.record(), Object::new());
-        let (origin, parts) = (facts.origin.as_ref(), Parts::new(letter, record));
-        for side in [Side::Key, Side::Value] {
-            if !detail.decoded || !put_decoded(&mut object, payloads.read(&parts, side).await, side, side.of(record))? {
-                put(&mut object, side.name(), side.of(record))?;
-            }
-        }
+        let facts = letter.facts();
+        let record = letter.record();
+        let origin = facts.origin.as_ref();
         Ok(Self {
             id: id(letter.id()),
             dlq: dlq.name().to_owned(),
@@ -102,7 +98,7 @@ impl Line {
             timestamp: time(record.timestamp),
             format: facts.format.as_str(),
             original_topic: origin.map(|origin| origin.topic.to_string()),
-            original_partition: origin.map(|origin| origin.partition),
+            original_partition: origin.map(|origin| origin.partition).filter(|partition| *partition >= 0),
             original_offset: origin.map(|origin| origin.offset),
             original_timestamp: origin.and_then(|origin| time(origin.timestamp)),
             group: facts.group.map(str::to_owned),
@@ -115,13 +111,30 @@ impl Line {
             first_failure: facts.first_failure.and_then(time),
             previous: facts.previous.map(id),
             edited: facts.edited,
-            payloads: object,
+            payloads: payloads_of(letter, record, detail.decoded, payloads).await?,
             headers: headers(letter.original_headers().as_headers())?,
             stored_headers: detail.stored_headers.then(|| headers(record.headers)).transpose()?,
             trace: None,
             history: None,
         })
     }
+}
+
+/// The key and value of `record`, which is the letter's or a repair of it.
+pub(super) async fn payloads_of(
+    letter: &Letter,
+    record: RecordRef<'_>,
+    decoded: bool,
+    payloads: &mut Payloads,
+) -> Result<Object> {
+    let parts = Parts::new(letter, record);
+    let mut object = Object::new();
+    for side in [Side::Key, Side::Value] {
+        if !decoded || !put_decoded(&mut object, payloads.read(&parts, side).await, side, side.of(record))? {
+            put(&mut object, side.name(), side.of(record))?;
+        }
+    }
+    Ok(object)
 }
 
 /// A letter's place, as `--id` takes it.
@@ -162,7 +175,7 @@ fn put_decoded(object: &mut Object, reading: Reading, side: Side, bytes: Option<
     Ok(true)
 }
 
-fn headers(headers: Headers<'_>) -> Result<Vec<Object>> {
+pub(super) fn headers(headers: Headers<'_>) -> Result<Vec<Object>> {
     let header = |(name, value)| {
         let mut object = Object::new();
         put(&mut object, "name", Some(name))?;

@@ -1,11 +1,13 @@
 //! Letters as JSON Lines: written by `export` and `--json`, and read back by `redrive --from-file`.
 
 mod bytes;
+mod history;
 mod line;
 mod parse;
 mod repair;
 
 pub use self::bytes::compact;
+pub use self::history::{differences, history, note};
 pub use self::line::{Detail, Line, as_json, id, schema_id};
 pub use self::parse::Content;
 pub use self::repair::{encode, read_repairs};

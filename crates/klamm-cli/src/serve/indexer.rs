@@ -11,9 +11,16 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::index::{Index, Row, fingerprint};
 use super::now_ms;
+use crate::select::has_plain_key;
 
 /// How long a page waits for a pass before it shows the last one.
 const PAGE_PATIENCE: Duration = Duration::from_millis(400);
+
+/// A pass that has taken this long is waiting for a broker, or has much to read.
+const SLOW_PASS: Duration = Duration::from_secs(4);
+
+/// After a pass that failed, no page can ask for another any sooner.
+const FAULT_PAUSE: Duration = Duration::from_millis(500);
 
 /// A topic's retention seldom changes.
 const RETENTION_LASTS: Duration = Duration::from_secs(60);
@@ -48,6 +55,16 @@ pub struct Status {
     pub retention: Option<Duration>,
     /// When the last pass that has ended began.
     began: Option<Instant>,
+    /// When the pass that is under way began.
+    busy_since: Option<Instant>,
+}
+
+impl Status {
+    /// Why the index may be out of date, if it may.
+    pub fn lag(&self) -> Option<&str> {
+        let is_slow = self.busy_since.is_some_and(|since| since.elapsed() > SLOW_PASS);
+        self.fault.as_deref().or(is_slow.then_some("The console is waiting for Kafka."))
+    }
 }
 
 /// Its task ends when it is dropped.
@@ -58,7 +75,7 @@ pub struct Indexer {
 }
 
 impl Indexer {
-    /// Indexes the letters whose headers pass `filter`.
+    /// Indexes the letters that pass `filter`.
     pub fn start(settings: &Settings, dlq: &str, filter: Filter) -> Self {
         let ((sender, status), wanted) = (watch::channel(Status::default()), Arc::new(Notify::new()));
         let task = Task { settings: settings.clone(), dlq: dlq.to_owned(), filter, status: sender };
@@ -75,6 +92,16 @@ impl Indexer {
         self.wanted.notify_one();
         let _ = self.status.clone().wait_for(|status| status.began >= asked).await;
         self.status()
+    }
+
+    /// Waits until Kafka fails or is slow, and says which.
+    pub async fn lag(&self) -> String {
+        loop {
+            sleep(FAULT_PAUSE).await;
+            if let Some(lag) = self.recent().await.lag() {
+                return lag.to_owned();
+            }
+        }
     }
 
     /// As fresh as can be had without keeping a person waiting.
@@ -104,6 +131,7 @@ struct Draft {
     marks: Vec<Mark>,
     summary: Summary,
     is_changed: bool,
+    is_sorted: bool,
 }
 
 impl Task {
@@ -111,17 +139,25 @@ impl Task {
         let (mut draft, mut retention_read) = (None, None);
         loop {
             let began = Instant::now();
+            self.status.send_modify(|status| status.busy_since = Some(began));
             let passed = self.pass(&mut draft, &mut retention_read).await;
             let fault = passed.as_ref().err().map(Error::to_string);
-            self.status.send_modify(|status| (status.fault, status.began) = (fault, Some(began)));
+            self.status.send_modify(|status| {
+                status.fault = fault;
+                status.began = Some(began);
+                status.busy_since = None;
+            });
             match passed {
-                Ok(()) => drop(timeout(self.settings.refresh, wanted.notified()).await),
-                Err(error) => {
-                    // After a failure of Kafka the pass can go on. Any other means that the topics have changed.
-                    draft = draft.filter(|_| matches!(error, Error::Kafka(_)));
-                    sleep(self.settings.refresh.max(began.elapsed())).await;
+                Ok(()) => {}
+                // The pass can go on from where it was.
+                Err(Error::Kafka(_)) => sleep(FAULT_PAUSE).await,
+                // The topics have changed, or a search has failed. Reading all again must not take all the time.
+                Err(_) => {
+                    draft = None;
+                    sleep(FAULT_PAUSE.max(began.elapsed())).await;
                 }
             }
+            let _ = timeout(self.settings.refresh, wanted.notified()).await;
         }
     }
 
@@ -133,8 +169,14 @@ impl Task {
                 break draft;
             }
             let dlq = self.settings.client.open(Target::named(&self.dlq)).await?;
-            let (watch, index) = (dlq.watch(self.filter.clone()), Arc::new(Index::new(dlq)));
-            *kept = Some(Draft { watch, index, marks: Vec::new(), summary: Summary::default(), is_changed: true });
+            *kept = Some(Draft {
+                watch: dlq.watch(self.filter.clone()),
+                index: Arc::new(Index::new(dlq, self.filter != Filter::default())),
+                marks: Vec::new(),
+                summary: Summary::default(),
+                is_changed: true,
+                is_sorted: true,
+            });
         };
         let (total, limit) = (draft.watch.unread(), self.settings.max_letters);
         let _turn = if total > LONG_PASS { LONG_PASSES.acquire().await.ok() } else { None };
@@ -148,6 +190,10 @@ impl Task {
             }
         }
         draft.restate();
+        draft.sort();
+        if draft.index.expired != draft.watch.expired() {
+            draft.edit().expired = draft.watch.expired();
+        }
         if retention_read.is_none_or(|read| read.elapsed() > RETENTION_LASTS) {
             let retention = draft.watch.dlq().retention().await?;
             self.status.send_modify(|status| status.retention = retention);
@@ -156,6 +202,9 @@ impl Task {
         if std::mem::take(&mut draft.is_changed) {
             let index = Arc::make_mut(&mut draft.index);
             index.dlq = draft.watch.dlq().clone();
+            let rows = index.rows.iter().zip(&draft.marks);
+            index.uncertain =
+                rows.filter(|(row, mark)| mark.is_uncertain && row.state == State::Pending).count() as u64;
             index.sum_up(now_ms());
         }
         let (index, unread) = (Some(draft.index.clone()), draft.watch.unread());
@@ -171,22 +220,40 @@ impl Draft {
     }
 
     fn add(&mut self, letter: &Letter, mark: Mark) {
-        let (kind, id) = (self.summary.add(letter), letter.id());
+        let kind = self.summary.add(letter);
         let new_kind = self.summary.groups().get(self.index.kinds.len()).map(Into::into);
+        let has_mixed_kind = self.summary.is_full();
+        let facts = letter.facts();
+        let origin = facts.origin.as_ref().map(|origin| (&origin.topic, origin.partition, origin.offset));
+        let row = Row {
+            time: letter.timestamp(),
+            offset: letter.id().offset,
+            key: fingerprint(letter.key()),
+            record: if origin.is_some() { fingerprint((facts.group, origin)) } else { fingerprint(letter.id()) },
+            partition: letter.id().partition,
+            kind: kind as u16,
+            source: self.edit().source(&facts),
+            state: letter.state(),
+        };
+        let last = self.index.rows.last().zip(self.marks.last());
+        self.is_sorted &= last.is_none_or(|(last, last_mark)| order(last, last_mark) < order(&row, &mark));
         self.marks.push(mark);
         let index = self.edit();
         index.kinds.extend(new_kind);
-        let source = index.source(&letter.facts());
-        let (time, key, state) = (letter.timestamp(), fingerprint(letter.key()), letter.state());
-        index.rows.push(Row {
-            time,
-            offset: id.offset,
-            key,
-            partition: id.partition,
-            kind: kind as u16,
-            source,
-            state,
-        });
+        index.has_mixed_kind = has_mixed_kind;
+        index.has_odd_keys = index.has_odd_keys || !has_plain_key(letter);
+        index.rows.push(row);
+    }
+
+    /// Each pass is in order, but may hold letters that are older than those of the last.
+    fn sort(&mut self) {
+        if std::mem::replace(&mut self.is_sorted, true) {
+            return;
+        }
+        let rows = std::mem::take(&mut self.edit().rows);
+        let mut both: Vec<_> = rows.into_iter().zip(std::mem::take(&mut self.marks)).collect();
+        both.sort_by_key(|(row, mark)| order(row, mark));
+        (self.edit().rows, self.marks) = both.into_iter().unzip();
     }
 
     fn restate(&mut self) {
@@ -220,4 +287,8 @@ impl Draft {
         index.dropped += closed as u64;
         true
     }
+}
+
+fn order(row: &Row, mark: &Mark) -> (i64, (i32, i64)) {
+    (mark.rank, row.place())
 }

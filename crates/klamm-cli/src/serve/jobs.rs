@@ -4,45 +4,31 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use klamm_dlq::{ErrorGroup, Repair, Signature, Tally};
+use klamm_dlq::{ErrorGroup, Outcome, Signature, Tally};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::query::{Fields, Query};
-use super::shown::Shown;
-use super::{Console, random_id, work};
+use super::plan::{Places, Plan};
+use super::query::Fields;
+use super::{now_ms, random_id};
 use crate::payload::Decoding;
 
-/// A preview holds the ids of its letters, so only the latest few are kept.
-const MAX_PREVIEWS: usize = 8;
+/// Each has a thread, and reads its DLQ.
+const MAX_RUNNING_PREVIEWS: usize = 8;
+
+/// A preview holds the ids of its letters. Past this many in all, the oldest previews must be made again.
+const MAX_PREVIEWED_LETTERS: u64 = 4_000_000;
+
+/// What was asked and typed outlives a preview, within these bounds.
+const MAX_PREVIEWS: usize = 500;
+const MAX_EDIT_BYTES: usize = 32 << 20;
 
 /// The ledger has the whole record. This is for the people on call tonight.
 const MAX_ENDED: usize = 50;
 
 /// Less than the 30 s that a container is given to stop.
 const STOP_PATIENCE: Duration = Duration::from_secs(20);
-
-/// What is asked for.
-#[derive(Clone)]
-pub struct Plan {
-    pub dlq: String,
-    /// The filters of the page that it came from.
-    pub fields: Fields,
-    pub query: Query,
-    pub discards: bool,
-    pub limit: Option<u64>,
-    pub to: Option<String>,
-    pub lifts_cap: bool,
-    pub edit: Option<Arc<Edit>>,
-}
-
-/// The repair of the plan's one letter.
-pub struct Edit {
-    pub repair: Repair,
-    pub before: Shown,
-    pub after: Shown,
-}
 
 /// What a dry run of the plan found.
 pub struct Preview {
@@ -53,8 +39,12 @@ pub struct Preview {
     pub failed: (i64, i64),
     /// The letters that match and are open, before the limit and the cap.
     pub matching: u64,
-    /// Those taken that had been discarded or sent.
-    pub reopened: u64,
+    /// The letters that were named, and are closed, gone or filtered out.
+    pub absent: u64,
+    pub cautions: Vec<String>,
+    /// Whether `until` takes letters that may have failed later.
+    pub goes_by_record_time: bool,
+    pub dlq_id: String,
     /// The plan's topic, or else the source of letters that have no retry topic.
     pub to: Option<String>,
 }
@@ -86,17 +76,30 @@ pub struct Progress {
     pub checked: (u64, u64),
     pub preview: Option<Arc<Preview>>,
     pub order: Option<Order>,
+    /// The letters that the ledger is known to have.
     pub written: u64,
-    pub recovered: u64,
-    pub failed_again: u64,
+    /// Those that were on their way when the job failed.
+    pub unsure: u64,
+    /// Of the copies written.
+    pub outcome: Outcome,
+    /// The letters of the preview that it did not write, once it has stopped writing.
+    pub rest: Option<Arc<Places>>,
     pub fault: Option<String>,
+    /// Why the outcome may be out of date.
+    pub outcome_fault: Option<String>,
 }
 
 pub struct Job {
     pub id: String,
     pub plan: Plan,
     pub progress: watch::Sender<Progress>,
+    /// Ends the preview or the writing. What was written is still followed.
     pub stop: CancellationToken,
+    /// The console no longer has the job.
+    pub forgotten: CancellationToken,
+    pub made_at: i64,
+    /// What was last sent from its form, or from that of the preview before it.
+    pub typed: Mutex<Fields>,
 }
 
 impl Job {
@@ -119,6 +122,15 @@ impl Progress {
         matches!(self.stage, Stage::Locking | Stage::Writing | Stage::Waiting)
     }
 
+    /// Whether the pipeline will say what became of the letters.
+    pub fn has_outcomes(&self, plan: &Plan) -> bool {
+        !plan.discards && self.preview.as_ref().is_some_and(|preview| preview.to.is_none())
+    }
+
+    fn is_writing(&self) -> bool {
+        matches!(self.stage, Stage::Locking | Stage::Writing)
+    }
+
     pub fn planned(&self) -> u64 {
         self.preview.as_ref().map_or(0, |preview| preview.tally.taken)
     }
@@ -129,27 +141,28 @@ impl Progress {
 pub struct Jobs(Mutex<Vec<Arc<Job>>>);
 
 impl Jobs {
-    /// Starts the preview of `plan`.
-    pub fn add(console: &Arc<Console>, plan: Plan) -> Result<Arc<Job>> {
-        let job = Arc::new(Job { id: random_id()?, plan, progress: Default::default(), stop: Default::default() });
-        let (mut jobs, mut previews, mut ended) = (console.jobs.0.lock(), 0, 0);
-        jobs.insert(0, job.clone());
-        jobs.retain(|job| {
-            let progress = job.progress();
-            let (count, most) = match progress.order {
-                None => (&mut previews, MAX_PREVIEWS),
-                Some(_) if progress.is_under_way() => return true,
-                Some(_) => (&mut ended, MAX_ENDED),
-            };
-            *count += 1;
-            if *count > most && progress.stage != Stage::Ended {
-                job.stop.cancel();
-            }
-            *count <= most
+    /// Adds a job, and lets go of those for which there is no longer room.
+    pub fn add(&self, plan: Plan, typed: Fields) -> Result<Arc<Job>> {
+        let forgotten = CancellationToken::new();
+        let job = Arc::new(Job {
+            id: random_id()?,
+            plan,
+            progress: Default::default(),
+            stop: forgotten.child_token(),
+            forgotten,
+            made_at: now_ms(),
+            typed: Mutex::new(typed),
         });
-        // A thread of its own, so that a large job keeps no index from being read.
-        let (own, started) = (console.clone(), job.clone());
-        console.workers.spawn_blocking(move || own.workers.block_on(work::run(&own, &started)));
+        let mut jobs = self.0.lock();
+        jobs.insert(0, job.clone());
+        let mut load = Load::default();
+        jobs.retain(|job| {
+            let has_room = load.admits(job);
+            if !has_room {
+                job.forgotten.cancel();
+            }
+            has_room
+        });
         Ok(job)
     }
 
@@ -168,9 +181,48 @@ impl Jobs {
         jobs.iter().for_each(|job| job.stop.cancel());
         let ended = async {
             for job in jobs {
-                let _ = job.progress.subscribe().wait_for(|progress| progress.stage == Stage::Ended).await;
+                let _ = job.progress.subscribe().wait_for(|progress| !progress.is_writing()).await;
             }
         };
         let _ = tokio::time::timeout(STOP_PATIENCE, ended).await;
+    }
+}
+
+/// What the newer jobs hold.
+#[derive(Default)]
+struct Load {
+    running: usize,
+    letters: u64,
+    previews: usize,
+    edit_bytes: usize,
+    ended: usize,
+}
+
+impl Load {
+    /// Also ends a preview that costs too much, which can be made again from its plan.
+    fn admits(&mut self, job: &Job) -> bool {
+        let progress = job.progress();
+        if progress.order.is_some() {
+            self.ended += usize::from(!progress.is_under_way());
+            return progress.is_under_way() || self.ended <= MAX_ENDED;
+        }
+        let is_over = match progress.stage {
+            Stage::Previewing => {
+                self.running += 1;
+                self.running > MAX_RUNNING_PREVIEWS
+            }
+            Stage::Ready => {
+                self.letters += progress.planned();
+                self.letters > MAX_PREVIEWED_LETTERS.max(progress.planned())
+            }
+            _ => false,
+        };
+        if is_over {
+            job.stop.cancel();
+        }
+        self.previews += 1;
+        let edit_bytes = job.plan.edit.as_ref().map(|edit| edit.before.text.len() + edit.after.text.len());
+        self.edit_bytes += edit_bytes.unwrap_or(0);
+        self.previews <= MAX_PREVIEWS && edit_bytes.is_none_or(|own| self.edit_bytes <= MAX_EDIT_BYTES.max(own))
     }
 }

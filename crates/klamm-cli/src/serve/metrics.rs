@@ -49,6 +49,7 @@ fn record(dlq: &str, status: &Status) {
         let retention = status.retention.map_or(f64::INFINITY, |time| time.as_secs_f64());
         level(gauges::PENDING, &labels, count as f64);
         level(gauges::OLDEST_AGE, &labels, age);
+        level(gauges::STORED, &labels, index.dlq.offsets() as f64);
         level(gauges::RETENTION, &labels, retention);
     }
 }

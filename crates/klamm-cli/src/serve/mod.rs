@@ -8,6 +8,7 @@ mod indexer;
 mod jobs;
 mod metrics;
 mod pages;
+mod plan;
 mod query;
 mod queues;
 mod report;
@@ -49,7 +50,7 @@ const LEAST_REFRESH: Duration = Duration::from_millis(100);
 /// Serve a web console for the DLQs, and their depth at /metrics
 #[derive(clap::Args)]
 #[command(after_help = "\
-It finds the topics that end in .dlq, -dlq, .dlt or -dlt, in any letter case. It speaks plain HTTP, so on a
+It shows the DLQs that `klamm dlq topics` finds. It speaks plain HTTP, so on a \
 network that you do not trust, put a proxy with TLS in front of it.
 
 Examples:
@@ -133,11 +134,12 @@ impl Serve {
         let refresh = self.refresh.max(LEAST_REFRESH);
         let (client, max_letters) = (Client::connect(&config).await?, self.max_letters as usize);
         let settings = indexer::Settings { client, workers: workers.clone(), refresh, max_letters };
-        let token = secret.map(|secret| Token::new(secret, address.port())).transpose()?;
+        let token = secret.map(|secret| Token::new(secret, address.port()));
+        let registry = Payloads::new(&config)?.registry;
         let console = Arc::new(Console {
             client: Client::connect(&config.clone().set("max.partition.fetch.bytes", PAGE_FETCH_BYTES)?).await?,
-            registry: Payloads::new(&config)?.registry,
-            queues: Queues::start(settings, self.dlqs, self.only).await?,
+            queues: Queues::start(settings, registry.clone(), self.dlqs, self.only).await?,
+            registry,
             jobs: Jobs::default(),
             guard: Guard { hosts: self.allow_host.into_iter().chain([host]).collect(), token },
             allows_writes: self.allow_writes,

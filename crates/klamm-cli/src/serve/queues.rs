@@ -6,38 +6,46 @@ use std::time::Duration;
 
 use anyhow::Result;
 use klamm_dlq::{Client, Filter};
+use klamm_schema::Registry;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::indexer::{Indexer, Settings};
+use super::indexer::{Indexer, Settings, Status};
+use super::query::{Query, Search};
 
-/// The index holds no error texts, so a search for one is an index of its own. Only the latest few are kept.
-const MAX_SEARCHES: usize = 4;
+/// The index holds no error texts or payloads, so a search in them is an index of its own. Only the latest few are kept.
+const MAX_SEARCHES: usize = 8;
 const SEARCH_LASTS: Duration = Duration::from_secs(600);
 
 pub struct Queues {
     settings: Settings,
+    registry: Option<Registry>,
     /// Those that are shown whatever their names.
     named: Vec<String>,
     /// If there are any, the name of every other DLQ must contain one.
     only: Vec<String>,
     indexers: Mutex<BTreeMap<String, Arc<Indexer>>>,
     /// The last used is last.
-    searches: Mutex<VecDeque<Search>>,
+    searches: Mutex<VecDeque<Searching>>,
     fault: Mutex<Option<String>>,
 }
 
-struct Search {
+struct Searching {
     dlq: String,
-    text: String,
+    search: Search,
     indexer: Arc<Indexer>,
     used: Instant,
 }
 
 impl Queues {
-    pub async fn start(settings: Settings, named: Vec<String>, only: Vec<String>) -> Result<Arc<Self>> {
+    pub async fn start(
+        settings: Settings,
+        registry: Option<Registry>,
+        named: Vec<String>,
+        only: Vec<String>,
+    ) -> Result<Arc<Self>> {
         let (indexers, searches, fault) = Default::default();
-        let queues = Arc::new(Self { settings, named, only, indexers, searches, fault });
+        let queues = Arc::new(Self { settings, registry, named, only, indexers, searches, fault });
         queues.discover().await?;
         queues.settings.workers.spawn(queues.clone().keep_up());
         Ok(queues)
@@ -74,33 +82,24 @@ impl Queues {
         &self.settings.client
     }
 
-    pub fn refresh_ms(&self) -> i64 {
-        self.settings.refresh.as_millis() as i64
-    }
-
     /// Why the cluster's topics could not be listed.
     pub fn fault(&self) -> Option<String> {
         self.fault.lock().clone()
     }
 
-    /// The indexer of a DLQ's letters, or of those whose error mentions a text. No other topic can be read.
-    pub fn get(&self, dlq: &str, text: Option<&str>) -> Option<Arc<Indexer>> {
-        let whole = self.indexers.lock().get(dlq)?.clone();
-        let Some(text) = text else { return Some(whole) };
+    /// No other topic can be read.
+    pub fn get(&self, dlq: &str) -> Option<Arc<Indexer>> {
+        self.indexers.lock().get(dlq).cloned()
+    }
+
+    /// The indexer that answers `query`, unless the status of the whole DLQ does.
+    pub fn search(&self, dlq: &str, query: &Query, whole: &Status) -> Option<Arc<Indexer>> {
+        let search = query.search(whole.index.as_deref())?;
         let mut searches = self.searches.lock();
-        let known = searches.iter().position(|search| search.dlq == dlq && search.text == text);
-        let indexer =
-            known.and_then(|place| searches.remove(place)).map(|search| search.indexer).unwrap_or_else(|| {
-                let mut filter = Filter::default();
-                filter.error = Some(text.to_owned());
-                Arc::new(Indexer::start(&self.settings, dlq, filter))
-            });
-        searches.push_back(Search {
-            dlq: dlq.into(),
-            text: text.into(),
-            indexer: indexer.clone(),
-            used: Instant::now(),
-        });
+        let known = searches.iter().position(|known| known.dlq == dlq && known.search == search);
+        let start = || Arc::new(Indexer::start(&self.settings, dlq, search.filter(self.registry.as_ref())));
+        let indexer = known.and_then(|place| searches.remove(place)).map_or_else(start, |known| known.indexer);
+        searches.push_back(Searching { dlq: dlq.into(), search, indexer: indexer.clone(), used: Instant::now() });
         if searches.len() > MAX_SEARCHES {
             searches.pop_front();
         }

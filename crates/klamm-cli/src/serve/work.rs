@@ -1,166 +1,237 @@
-//! Carries out one job: its preview, and after a confirmation its writes.
+//! Carries out one job: its preview, after a confirmation its writes, and then the count of what became of them.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use klamm_dlq::{Dlq, Filter, Outcomes, Redrive, Signature, State, Summary, Verb};
-use tokio::time::{Instant, sleep, timeout};
+use anyhow::{Context, Result, bail, ensure};
+use klamm_dlq::{Dlq, Outcomes, Run, Summary, Verb};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Console;
-use super::index::{Index, Row};
-use super::jobs::{Job, Plan, Preview, Stage};
-use crate::dlq::{OPEN_STATES, next_selected};
-use crate::payload::Decoding;
+use super::jobs::{Job, Preview, Stage};
+use super::plan::Plan;
+use super::query::Fields;
+use crate::select::{Review, cautions, next_page, time_doubts};
 use crate::term::{letters, say};
 
 /// A preview older than this says too little about the present.
 const PREVIEW_LASTS: Duration = Duration::from_secs(1800);
 
-/// The wait for the pipeline ends when no copy has settled for this long.
+/// How often a job counts its copies.
+const COUNT_PAUSE: Duration = Duration::from_millis(500);
+
+/// No count holds up the writing, or goes unremarked, for longer.
+const COUNT_PATIENCE: Duration = Duration::from_secs(5);
+
+/// When no copy has settled for this long the job is no longer under way, and counts less often.
 const WAIT_PATIENCE: Duration = Duration::from_secs(300);
-const WAIT_PAUSE: Duration = Duration::from_millis(500);
+const IDLE_PAUSE: Duration = Duration::from_secs(5);
 
 /// The error groups that a preview names.
 const PREVIEW_GROUPS: usize = 5;
 
-pub async fn run(console: &Console, job: &Job) {
-    let whole = async {
-        let Some(confirmed) = job.stop.run_until_cancelled(until_confirmed(console, job)).await else { return Ok(()) };
-        let Some((dlq, work)) = confirmed? else { return Ok(()) };
-        let outcomes = write(console, job, &dlq, &work).await?;
-        if matches!(&work.verb, Verb::Redrive(redrive) if redrive.to.is_none()) {
-            job.progress.send_modify(|progress| progress.stage = Stage::Waiting);
-            job.stop.run_until_cancelled(wait(job, outcomes)).await.transpose()?;
-        }
-        anyhow::Ok(())
-    };
-    let fault = whole.await.err().map(|error| format!("{error:#}"));
-    job.progress.send_modify(|progress| (progress.stage, progress.fault) = (Stage::Ended, fault));
+/// It names each letter of its preview, and so can take no other.
+struct Work {
+    dlq: Dlq,
+    job: klamm_dlq::Job,
 }
 
-/// The work that was confirmed, which names each letter of the preview and so can take no other.
-async fn until_confirmed(console: &Console, job: &Job) -> Result<Option<(Dlq, klamm_dlq::Job)>> {
+/// Starts the preview of `plan`.
+pub fn start(console: &Arc<Console>, plan: Plan, typed: Fields) -> Result<Arc<Job>> {
+    let job = console.jobs.add(plan, typed)?;
+    let whole = run(console.clone(), job.clone());
+    let own = job.clone();
+    console.workers.spawn(async move {
+        let fault = whole.await.err().map(|error| format!("{error:#}"));
+        own.progress.send_modify(|progress| {
+            progress.stage = Stage::Ended;
+            progress.fault = progress.fault.take().or(fault);
+        });
+    });
+    Ok(job)
+}
+
+async fn run(console: Arc<Console>, job: Arc<Job>) -> Result<()> {
+    let previewed =
+        apart(&console, &job, async |console, job| job.stop.run_until_cancelled(preview(console, job)).await);
+    let Some(mut work) = previewed.await?.transpose()? else { return Ok(()) };
+    let mut progress = job.progress.subscribe();
+    let confirmed = async { drop(progress.wait_for(|progress| progress.stage != Stage::Ready).await) };
+    let _ = job.stop.run_until_cancelled(timeout(PREVIEW_LASTS, confirmed)).await;
+    // No confirmation may slip in between the last look and the end.
+    job.progress.send_modify(|progress| {
+        if progress.order.is_none() {
+            progress.stage = Stage::Ended;
+        }
+    });
+    let Some(order) = job.progress().order else { return Ok(()) };
+    work.job.rate = order.rate;
+    work.job.signature = order.signature;
+    if let Some(outcomes) = apart(&console, &job, async move |_, job| write(job, work).await).await? {
+        job.forgotten.run_until_cancelled(follow(&job, outcomes)).await;
+    }
+    Ok(())
+}
+
+/// On a thread of its own, so that a large job keeps no index from being read.
+async fn apart<T: Send + 'static>(
+    console: &Arc<Console>,
+    job: &Arc<Job>,
+    task: impl AsyncFnOnce(&Console, &Job) -> T + Send + 'static,
+) -> Result<T> {
+    let console = console.clone();
+    let job = job.clone();
+    let thread = tokio::task::spawn_blocking(move || console.workers.block_on(task(&console, &job)));
+    thread.await.context("the job was cut short")
+}
+
+async fn preview(console: &Console, job: &Job) -> Result<Work> {
     let plan = &job.plan;
-    let indexer = console.queues.get(&plan.dlq, plan.query.error.as_deref()).context("the DLQ is gone")?;
-    let status = indexer.fresh().await;
-    let (dlq, mut work) = match (status.index, status.fault) {
-        (Some(index), None) => (index.dlq.clone(), select(plan, &index)),
-        (_, fault) => bail!("the DLQ cannot be read: {}", fault.unwrap_or_default()),
+    let mut status = console.queues.get(&plan.dlq).context("the DLQ is gone")?.fresh().await;
+    if plan.picked.is_none()
+        && let Some(search) = console.queues.search(&plan.dlq, &plan.query, &status)
+    {
+        status = search.fresh().await;
+    }
+    let (Some(index), None) = (status.index, &status.fault) else {
+        bail!("the DLQ cannot be read: {}", status.fault.unwrap_or_default());
     };
-    drop(indexer);
-    let preview = Arc::new(dry_run(console, job, &dlq, &mut work).await?);
-    let stage = if preview.tally.taken == 0 { Stage::Ended } else { Stage::Ready };
-    job.progress.send_modify(|progress| (progress.stage, progress.preview) = (stage, Some(preview)));
+    let dlq_id = index.dlq.topic_id().to_string();
+    let is_same = plan.dlq_id.as_ref().is_none_or(|id| *id == dlq_id);
+    ensure!(is_same, "the DLQ was deleted and created anew, so these are other letters");
+    let mut work = Work { dlq: index.dlq.clone(), job: plan.select(&index) };
+    let (until, since) = plan.undated(&index);
+    drop(index);
 
-    let _ = timeout(PREVIEW_LASTS, job.progress.subscribe().wait_for(|progress| progress.stage != Stage::Ready)).await;
-    let Some(order) = job.progress().order else { return Ok(None) };
-    (work.rate, work.signature) = (order.rate, order.signature);
-    Ok(Some((dlq, work)))
+    let matching = work.job.filter.ids.len() as u64;
+    let (review, summary) = dry_run(console, job, &work).await?;
+    work.job.filter = review.filter();
+    let tally = &review.tally;
+    let until = until.min(tally.undated);
+    let is_cut = plan.options.limit.is_some_and(|limit| tally.taken >= limit);
+    let matching = if is_cut { matching } else { tally.matching() };
+    let times = |(first, last): (i64, i64), group: &klamm_dlq::ErrorGroup| {
+        (first.min(group.first_seen), last.max(group.last_seen))
+    };
+    let preview = Preview {
+        decoding: review.decoding,
+        failed: summary.groups().iter().fold((i64::MAX, i64::MIN), times),
+        groups: summary.into_groups().into_iter().take(PREVIEW_GROUPS).collect(),
+        matching,
+        absent: plan.named().saturating_sub(matching),
+        cautions: [time_doubts(until, since), cautions(&review, &work.job)].concat(),
+        goes_by_record_time: until > 0,
+        dlq_id,
+        to: if let Verb::Redrive(redrive) = &work.job.verb { redrive.to.clone() } else { None },
+        tally: review.tally,
+    };
+    job.progress.send_modify(|progress| {
+        progress.stage = if preview.tally.taken == 0 { Stage::Ended } else { Stage::Ready };
+        progress.preview = Some(Arc::new(preview));
+    });
+    Ok(work)
 }
 
-fn select(plan: &Plan, index: &Index) -> klamm_dlq::Job {
-    let mut filter = Filter::default();
-    filter.states = match plan.query.state {
-        Some(state) => vec![state],
-        None if plan.discards => vec![State::Pending],
-        None => OPEN_STATES.to_vec(),
-    };
-    let rows = || plan.query.rows(index).filter(|row| filter.states.contains(&row.state));
-    let source = |row: &Row| &index.sources[usize::from(row.source)];
-    // Letters with no retry topic can only go back to where they came from, if that is one place.
-    let origin = rows().next().map(|row| &source(row).topic).filter(|topic| !topic.is_empty());
-    let origin = origin.filter(|topic| rows().map(source).all(|from| !from.has_retry_topic && from.topic == **topic));
-    filter.ids = rows().map(|row| (row.partition, row.offset)).collect();
-    // With no ids the filter would take every letter.
-    filter.limit = if filter.ids.is_empty() { Some(0) } else { plan.limit };
-
-    let mut redrive = Redrive::default();
-    redrive.to = plan.to.as_ref().or(origin).cloned();
-    redrive.max_redrives = if plan.lifts_cap { u32::MAX } else { redrive.max_redrives };
-    redrive.repairs.extend(plan.query.ids.first().copied().zip(plan.edit.as_ref().map(|edit| edit.repair.clone())));
-    let verb = if plan.discards { Verb::Discard } else { Verb::Redrive(redrive) };
-    klamm_dlq::Job::new(verb, filter, Signature::default())
-}
-
-/// Goes through the work without writing, and narrows it to the letters that it would take.
-async fn dry_run(console: &Console, job: &Job, dlq: &Dlq, work: &mut klamm_dlq::Job) -> Result<Preview> {
-    let matching = work.filter.ids.len() as u64;
-    let total = work.filter.limit.map_or(matching, |limit| limit.min(matching));
-    let (mut payloads, mut decoding, mut summary) = (console.payloads(), Decoding::default(), Summary::default());
-    let (mut selection, mut taken, mut reopened) = (dlq.select(work)?, Vec::new(), 0);
-    while let page @ [_, ..] = &*next_selected(&mut selection).await? {
-        if !job.plan.discards {
-            decoding.add(page, &selection, &mut payloads).await;
+async fn dry_run(console: &Console, job: &Job, work: &Work) -> Result<(Review, Summary)> {
+    let filter = &work.job.filter;
+    let total = filter.limit.unwrap_or(u64::MAX).min(filter.ids.len() as u64);
+    let mut payloads = console.payloads();
+    let mut review = Review::default();
+    let mut summary = Summary::default();
+    let mut selection = work.dlq.select(&work.job)?;
+    while let page @ [_, ..] = &*next_page(async || selection.next().await).await? {
+        if job.plan.discards {
+            page.iter().for_each(|letter| review.add(letter, &selection, &work.job));
+        } else {
+            review.add_and_decode(page, &selection, &work.job, &mut payloads).await;
         }
-        for letter in page {
-            summary.add(letter);
-            taken.push((letter.id().partition, letter.id().offset));
-            reopened += u64::from(letter.state() != State::Pending);
-        }
-        job.progress.send_modify(|progress| progress.checked = (taken.len() as u64, total));
+        page.iter().for_each(|letter| _ = summary.add(letter));
+        job.progress.send_modify(|progress| progress.checked = (review.taken.len() as u64, total));
         // Letters may come without a wait, and only a wait lets the job be stopped.
         tokio::task::yield_now().await;
     }
-    let tally = selection.tally();
-    drop(selection);
-    (work.filter.limit, work.filter.ids) = (Some(tally.taken), taken.into_iter().collect());
-    let to = if let Verb::Redrive(redrive) = &work.verb { redrive.to.clone() } else { None };
-    let failed = summary
-        .groups()
-        .iter()
-        .fold((i64::MAX, i64::MIN), |(first, last), group| (first.min(group.first_seen), last.max(group.last_seen)));
-    let groups = summary.into_groups().into_iter().take(PREVIEW_GROUPS).collect();
-    Ok(Preview { tally, decoding, groups, failed, matching, reopened, to })
+    review.tally = selection.tally();
+    Ok((review, summary))
 }
 
-async fn write(console: &Console, job: &Job, dlq: &Dlq, work: &klamm_dlq::Job) -> Result<Outcomes> {
-    let mut run = dlq.start(work).await?;
-    job.progress.send_modify(|progress| progress.stage = Stage::Writing);
-    let steps = async {
-        while run.step().await? {
-            job.progress.send_modify(|progress| progress.written = run.written());
+/// Gives the copies that are still to be followed, after a failure too.
+async fn write(job: &Job, work: Work) -> Option<Outcomes> {
+    let mut places = Vec::new();
+    let written = async {
+        let mut run = work.dlq.start(&work.job).await?;
+        job.progress.send_modify(|progress| progress.stage = Stage::Writing);
+        let stepped = job.stop.run_until_cancelled(steps(job, &mut run, &mut places)).await.transpose();
+        let (settled, tally, outcomes) = run.end().await;
+        Ok((stepped.and(settled).err(), tally.taken, Some(outcomes)))
+    };
+    let (fault, written, outcomes) = written.await.unwrap_or_else(|error| (Some(error), 0, None));
+    let mut rest = work.job.filter.ids;
+    places.iter().take(written as usize).for_each(|place| _ = rest.remove(place));
+    let verb = if job.plan.discards { "discarded" } else { "redrove" };
+    let who = work.job.signature.operator.as_deref().unwrap_or("somebody");
+    say(format_args!("{who} {verb} {} of {}", letters(written), work.dlq.name()));
+
+    let outcomes = outcomes.filter(|_| written > 0 && job.progress().has_outcomes(&job.plan));
+    job.progress.send_modify(|progress| {
+        progress.stage = if outcomes.is_some() { Stage::Waiting } else { Stage::Ended };
+        progress.written = written;
+        progress.unsure = (places.len() as u64).saturating_sub(written);
+        progress.rest = Some(Arc::new(rest));
+        progress.fault = fault.map(|fault| fault.to_string());
+    });
+    outcomes
+}
+
+/// Between letters it counts how the first copies fare, while there is still time to stop the rest.
+async fn steps(job: &Job, run: &mut Run<'_>, places: &mut Vec<(i32, i64)>) -> klamm_dlq::Result<()> {
+    let planned = job.progress().planned();
+    let has_outcomes = job.progress().has_outcomes(&job.plan);
+    let mut next_count = Instant::now() + COUNT_PAUSE;
+    while run.written() < planned {
+        if run.due().unwrap_or(next_count).max(Instant::now()) > next_count {
+            run.settle().await?;
+            job.progress.send_modify(|progress| progress.written = run.acknowledged());
+            sleep_until(next_count).await;
+            let began = Instant::now();
+            if has_outcomes && let Ok(Ok(outcome)) = timeout(COUNT_PATIENCE, run.outcome()).await {
+                job.progress.send_modify(|progress| progress.outcome = outcome);
+            }
+            // Most of the time goes to writing, however long a count takes.
+            next_count = Instant::now() + COUNT_PAUSE.max(began.elapsed() * 4);
+        } else if run.step().await? {
+            places.extend(run.last().map(|letter| (letter.partition, letter.offset)));
+        } else {
+            break;
         }
-        Ok::<_, klamm_dlq::Error>(())
-    };
-    let stepped = tokio::select! {
-        biased;
-        () = job.stop.cancelled() => Ok(()),
-        () = count_outcomes(console, job, &work.filter) => Ok(()),
-        stepped = steps => stepped,
-    };
-    let finished = run.finish().await;
-    let (tally, outcomes) = stepped.and(finished)?;
-    let (verb, who) = (if job.plan.discards { "discarded" } else { "redrove" }, work.signature.operator.as_deref());
-    say(format_args!("{} {verb} {} of {}", who.unwrap_or("somebody"), letters(tally.taken), dlq.name()));
-    Ok(outcomes)
-}
-
-/// Shows how the first copies fare while there is still time to stop the rest. It never ends.
-async fn count_outcomes(console: &Console, job: &Job, filter: &Filter) {
-    while let Some(indexer) = console.queues.get(&job.plan.dlq, None).filter(|_| !job.plan.discards) {
-        sleep(2 * WAIT_PAUSE).await;
-        let Some(index) = indexer.fresh().await.index else { continue };
-        let is_ours = |row: &Row| filter.ids.contains(&(row.partition, row.offset));
-        let count = |state| index.rows.iter().filter(|row| row.state == state && is_ours(row)).count() as u64;
-        let counts = (count(State::Recovered), count(State::FailedAgain));
-        job.progress.send_modify(|progress| (progress.recovered, progress.failed_again) = counts);
     }
-    std::future::pending().await
+    Ok(())
 }
 
-async fn wait(job: &Job, mut outcomes: Outcomes) -> Result<()> {
-    let (mut queued, mut changed) = (u64::MAX, Instant::now());
+/// Until every copy has settled.
+async fn follow(job: &Job, mut outcomes: Outcomes) {
+    let mut changed = Instant::now();
     loop {
-        let outcome = outcomes.check().await.context("the letters were redriven, but their outcome is not known")?;
-        let counts = (outcome.recovered, outcome.failed_again);
-        job.progress.send_modify(|progress| (progress.recovered, progress.failed_again) = counts);
-        if std::mem::replace(&mut queued, outcome.queued) != queued {
-            changed = Instant::now();
+        let mut check = std::pin::pin!(outcomes.check());
+        let checked = match timeout(COUNT_PATIENCE, &mut check).await {
+            Ok(checked) => checked,
+            Err(_) => {
+                job.progress
+                    .send_modify(|progress| progress.outcome_fault = Some("The console is waiting for Kafka.".into()));
+                check.await
+            }
+        };
+        job.progress.send_modify(|progress| {
+            progress.outcome_fault = checked.as_ref().err().map(ToString::to_string);
+            if let Ok(outcome) = checked
+                && std::mem::replace(&mut progress.outcome, outcome) != outcome
+            {
+                changed = Instant::now();
+            }
+            progress.stage = if changed.elapsed() < WAIT_PATIENCE { Stage::Waiting } else { Stage::Ended };
+        });
+        if checked.is_ok_and(|outcome| outcome.queued == 0) {
+            return;
         }
-        if queued == 0 || changed.elapsed() > WAIT_PATIENCE {
-            return Ok(());
-        }
-        sleep(WAIT_PAUSE).await;
+        sleep(if changed.elapsed() < WAIT_PATIENCE { COUNT_PAUSE } else { IDLE_PAUSE }).await;
     }
 }

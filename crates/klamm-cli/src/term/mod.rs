@@ -80,13 +80,31 @@ pub fn confirm(question: &str, yes: bool) -> Result<()> {
             "{question} No terminal can confirm that, so add --yes, or look first with --dry-run"
         )));
     }
-    let mut answer = String::new();
-    write!(io::stderr(), "{} [y/N] ", escape(question))?;
-    io::stdin().read_line(&mut answer)?;
-    if !matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes") {
+    if !matches!(ask(&format!("{question} [y/N]"))?.to_ascii_lowercase().as_str(), "y" | "yes") {
         bail!(Exit::Usage("not confirmed, so nothing was written".into()));
     }
     Ok(())
+}
+
+/// The line that a person types.
+pub fn ask(question: &str) -> Result<String> {
+    let mut answer = String::new();
+    write!(io::stderr(), "{} ", escape(question))?;
+    io::stdin().read_line(&mut answer)?;
+    Ok(answer.trim().into())
+}
+
+/// Who runs this process. Cron and containers often set no variable for that, and some give the user no name.
+pub fn login_name() -> Option<String> {
+    let variables =
+        ["SUDO_USER", "USER", "USERNAME", "LOGNAME"].into_iter().filter_map(|name| std::env::var(name).ok());
+    let mut names = variables.chain(std::iter::once_with(whoami::username).flatten());
+    names.find(|name| !name.trim().is_empty()).or_else(user_id)
+}
+
+fn user_id() -> Option<String> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    Some(format!("uid {}", status.split_once("\nUid:")?.1.split_whitespace().next()?))
 }
 
 /// A bar that shows on a terminal only, and is gone when it is dropped.

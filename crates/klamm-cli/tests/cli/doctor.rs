@@ -27,7 +27,10 @@ async fn the_topics_that_a_pipeline_makes_are_sound() {
     assert_eq!(findings(&ran), [(); 0].map(|()| Value::Null));
     let mut checks = column(&ran.values(), "check");
     checks.dedup();
-    assert_eq!(checks, ["connection", "authentication", "registry", "writes", "topics", "settings", "acls", "holds", "letters"]);
+    assert_eq!(
+        checks,
+        ["connection", "authentication", "registry", "writes", "topics", "settings", "acls", "holds", "letters"]
+    );
 }
 
 #[tokio::test]

@@ -158,3 +158,90 @@ async fn a_foreign_record_returns_to_its_own_partition_and_its_count_stops_it_at
     let [sent] = kafka.read(topic).await.try_into().unwrap();
     assert_eq!((sent.partition, sent.header_text("dlq.redrives")), (1, Some("3")));
 }
+
+/// Built from the header names of Spring Cloud Stream's Kafka binder, not captured.
+fn binder(headers: &[(&str, &[u8])]) -> Message {
+    let letter = Message::new("v").with_header("trace", Some(b"abc"));
+    headers.iter().fold(letter, |letter, (name, value)| letter.with_header(format!("x-{name}"), Some(value)))
+}
+
+#[tokio::test]
+async fn spring_cloud_streams_letters_are_read_and_redriven() {
+    let whole = binder(&[
+        ("original-topic", b"orders"),
+        ("original-partition", &1_i32.to_be_bytes()),
+        ("original-offset", &7_i64.to_be_bytes()),
+        ("original-timestamp", &1_767_225_600_000_i64.to_be_bytes()),
+        ("original-timestamp-type", b"CreateTime"),
+        ("exception-fqcn", b"org.springframework.messaging.MessageHandlingException"),
+        ("exception-message", b"error occurred in message handler"),
+        ("exception-stacktrace", b"...\nCaused by: java.lang.IllegalStateException: no account\n\tat Billing.accept"),
+    ]);
+    let least = binder(&[("original-topic", b"orders"), ("original-offset", b"8"), ("exception-message", b"no stock")]);
+    let spring = Foreign::of(vec![whole, least]).await;
+    spring
+        .assert_reads(&[
+            ("spring orders 1 7 null failed", "no account"),
+            ("spring orders null 8 null failed", "no stock"),
+        ])
+        .await;
+    spring.assert_redrives().await;
+
+    let proxied = Foreign::of(vec![binder(&[("exception-message", b"no"), ("original-url", b"/pay")])]).await;
+    assert_eq!(proxied.klamm("list --json").await.one()["headers"][1]["name"], "x-original-url");
+}
+
+#[tokio::test]
+async fn a_dlq_with_another_kind_of_name_is_found_and_a_topic_of_logs_is_not() {
+    let desk = Desk::new(1).await;
+    let stem = &desk.topic;
+    let letter = binder(&[("exception-message", b"no")]);
+    let topics = [
+        (format!("dead-letter-topic-{stem}"), None, true),
+        (format!("dlq-{stem}"), Some(smallrye("stock")), true),
+        (format!("error.{stem}-elsewhere.billing"), Some(letter.clone()), true),
+        (format!("error.{stem}.billing"), None, true),
+        (format!("error.{stem}.billing.ledger"), None, false),
+        (format!("error.logs.{stem}"), Some(Message::new("a line")), false),
+        (format!("{stem}-retry-0"), Some(letter), false),
+    ];
+    for (name, first, _) in &topics {
+        desk.kafka.create(name, 1, &[]).await;
+        desk.kafka.send(name, first.clone()).await;
+    }
+    let expected: Vec<_> = topics.iter().filter(|topic| topic.2).map(|topic| &*topic.0).chain([&*desk.dlq]).collect();
+    assert_eq!(column(&desk.shell.run(&format!("klamm dlq topics --json {stem}")).await.json(), "dlq"), expected);
+}
+
+#[tokio::test]
+async fn a_time_filter_that_cannot_know_when_a_letter_failed_says_so_and_a_script_must_agree() {
+    for name in ["connect", "connect-bare", "streams"] {
+        let captured = Foreign::captured(name).await;
+        let last_month = captured.letters[0].clone().with_timestamp(captured.desk.epoch - 30 * 86_400_000);
+        let fresh = Foreign::of(vec![last_month]).await;
+        let taken = "takes 1 letter that may have failed later";
+        for command in ["list", "summary", "show", "export", "discard --dry-run"] {
+            fresh.klamm(&format!("{command} --until 7d")).await.says(0, &[taken]);
+            fresh
+                .klamm(&format!("{command} --since 1h"))
+                .await
+                .says(0, &["leaves out 1 letter that may have failed since"]);
+        }
+        for command in ["discard", &format!("redrive --to {}", fresh.desk.topic)] {
+            fresh.klamm(&format!("{command} --until 7d --yes")).await.says(2, &[taken, "--by-record-time"]);
+        }
+        fresh.klamm("discard --until 7d --yes --by-record-time").await.says(0, &["Discarded 1 letter"]);
+    }
+}
+
+#[tokio::test]
+async fn a_time_filter_needs_no_consent_where_the_framework_or_the_broker_dates_the_letters() {
+    let connect = Foreign::captured("connect").await;
+    let stamped = unique("stamped") + "-dlq";
+    connect.desk.kafka.create(&stamped, 1, &[("message.timestamp.type", "LogAppendTime")]).await;
+    connect.desk.kafka.send(&stamped, connect.letters.clone()).await;
+    let line = format!("klamm dlq discard --dlq {stamped} --until 2999-01-01 --yes --note old");
+    assert_eq!(connect.desk.shell.run(&line).await.says(0, &["Discarded 1 letter"]).err, "");
+    let spring = Foreign::captured("spring").await;
+    assert_eq!(spring.klamm("discard --until 2999-01-01 --yes --note old").await.says(0, &["Discarded 4"]).err, "");
+}

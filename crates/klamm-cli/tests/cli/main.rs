@@ -3,10 +3,12 @@
 
 #![cfg(unix)]
 
+mod audit;
 #[path = "../common/mod.rs"]
 mod common;
 mod doctor;
 mod files;
+mod finding;
 mod foreign;
 mod habits;
 mod library;

@@ -129,7 +129,7 @@ async fn the_rate_is_kept() {
 #[tokio::test]
 async fn waiting_for_a_pipeline_that_is_not_running_ends_and_says_so() {
     let desk = Desk::with(1, 2).await;
-    let ran = desk.klamm("redrive --yes --wait --wait-timeout 1s --json").await.says(4, &["Is the pipeline running"]);
+    let ran = desk.klamm("redrive --yes --wait --wait-timeout 1s --json").await.says(5, &["Is the pipeline running"]);
     assert_eq!(ran.values()[0]["queued"], json!(2));
     assert_eq!(desk.states().await, ["queued"; 2]);
 }

@@ -43,7 +43,7 @@ async fn each_kind_of_entry_never_changes() {
     let expected = [
         (format!("dlq.action=skip dlq.redrives=0 {BY}"), Message::tombstone()),
         (closes("discard", 0), Message::tombstone()),
-        (closes("sent", 0), Message::tombstone()),
+        (format!("{} dlq.sent.to={elsewhere}", closes("sent", 0)), Message::tombstone()),
         (closes("redrive", 1), letter.clone()),
         ("dlq.action=done dlq.redrives=1 dlq.previous=DLQ-ID:0:0".into(), Message::tombstone()),
     ];

@@ -114,3 +114,40 @@ async fn letters_with_no_retry_topic_go_to_their_source_or_a_named_topic_with_a_
     assert_eq!((desk.kafka.read(&other).await.len(), desk.kafka.read(&desk.topic).await.len()), (2, 0));
     console.shows("", &["Pending 1", "Sent 2"]).await;
 }
+
+#[tokio::test]
+async fn without_the_script_a_confirmation_with_other_options_only_previews_them() {
+    let desk = Desk::with(1, 10).await;
+    let other = desk.kafka.topic("other", 1).await;
+    let console = Console::start(&desk, "--allow-writes").await;
+    let first = console.preview("verb=redrive", &[], &["Redrive 10 letters?"]).await;
+    let typed = [("limit", "2"), ("to", &*other), ("rate", "7"), ("operator", "Kim"), ("note", "fixed")];
+    let job = console.post(&format!("{first}/confirm"), &typed).await.location();
+    let page = console.until(&job, &["Redrive 2 letters?", "The options had changed, so nothing was written"]).await;
+    assert!(typed.iter().all(|(_, value)| page.html.contains(&format!("value=\"{value}\""))), "{}", page.html);
+    console.confirm(&job, &typed, &["Done"]).await;
+    assert_eq!((desk.kafka.read(&other).await.len(), desk.entries("redrive").await.len()), (2, 0));
+}
+
+#[tokio::test]
+async fn a_ticked_letter_is_not_taken_for_another_in_a_new_topic_of_the_same_name() {
+    let desk = Desk::with(1, 1).await;
+    let console = Console::start(&desk, "--allow-writes").await;
+    let dlq_id = &console.shows("", &["1–1 of 1"]).await.all("name=\"dlq_id\" value=\"", "\"")[0];
+    desk.kafka.delete(&desk.dlq).await;
+    desk.kafka.create(&desk.dlq, 1, &[]).await;
+    desk.fill(5..7).await;
+    console.shows("", &["2 pending letters"]).await;
+    console.preview("verb=discard&selected=1", &[("id", "0:0"), ("dlq_id", dlq_id)], &["created anew"]).await;
+}
+
+#[tokio::test]
+async fn a_time_filter_on_undated_letters_says_so_and_needs_a_tick() {
+    let desk = Desk::new(1).await;
+    desk.post([Message::new("bare").with_timestamp(desk.epoch - 10 * 86_400_000)]).await;
+    let console = Console::start(&desk, "--allow-writes").await;
+    console.shows("?since=1h", &["leaves out 1 letter that may have failed since"]).await;
+    let job = console.preview("verb=discard&until=7d", &[], &["takes 1 letter that may have failed later"]).await;
+    console.post(&format!("{job}/confirm"), &[("note", "old")]).await.says(400, "cannot tell when");
+    console.confirm(&job, &[("note", "old"), ("by-record-time", "on")], &["Done"]).await;
+}

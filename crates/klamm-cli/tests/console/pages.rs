@@ -37,7 +37,7 @@ async fn a_queue_has_its_groups_its_chart_and_its_letters_a_page_at_a_time() {
     assert_eq!(console.shows("?order=newest", &[TABLE]).await.letters()[..2], ["1:21", "0:21"]);
 
     let (bars, mut charted) = (first.all("<a href=\"", "</title>"), 0);
-    for (link, title) in bars.iter().filter_map(|bar| bar.split_once("\" tabindex=\"-1\"><title>")) {
+    for (link, title) in bars.iter().filter_map(|bar| bar.split_once("\" tabindex=\"0\"><title>")) {
         let count: u64 = title.split(' ').next().unwrap().parse().unwrap();
         console.until(link, &[&format!("{count} pending letter")]).await;
         charted += count;
@@ -70,6 +70,11 @@ async fn a_filter_takes_the_letters_that_it_takes_on_the_command_line() {
         "key=a-0&state=all".into(),
         "state=discarded".into(),
         "error=P-6".into(),
+        "id=0:0,1:1&id=2:2".into(),
+        "state=discarded,pending&reason=undecodable,panic".into(),
+        "origin=1:3&origin=20".into(),
+        "field=account=a-3&field=cents=14".into(),
+        "header=dlq.reason=undecodable".into(),
         "error=abroad&key=a-1".into(),
         format!("schema-id={schema}&since={}", epoch + 55),
         format!("since={}&until={}", epoch + 3, epoch + 7),
@@ -82,6 +87,17 @@ async fn a_filter_takes_the_letters_that_it_takes_on_the_command_line() {
     console.shows("?key=nobody", &["No pending letter matches"]).await;
     console.get(&format!("{}?since=03:00", console.queue)).await.says(400, "Since: use an age");
     console.get(&format!("{}?state=lost", console.queue)).await.says(400, "State: use pending");
+}
+
+#[tokio::test]
+async fn a_reason_finds_its_letters_among_more_kinds_than_are_listed() {
+    let desk = Desk::new(1).await;
+    let word =
+        |number: i64| number.to_string().bytes().map(|digit| char::from(digit - b'0' + b'k')).collect::<String>();
+    let reason = |number| if number < 2001 { Reason::Rejected } else { Reason::Panic };
+    desk.post((0..2003).map(|number| desk.letter(number, desk.garbage(), reason(number), &word(number)))).await;
+    let console = Console::start(&desk, "").await;
+    assert_eq!(console.shows("?reason=panic", &[TABLE]).await.letters(), ["0:2001", "0:2002"]);
 }
 
 #[tokio::test]

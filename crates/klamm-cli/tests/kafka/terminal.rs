@@ -36,6 +36,16 @@ async fn only_a_yes_confirms_and_a_bar_shows_the_time_left() {
 }
 
 #[tokio::test]
+async fn a_discard_asks_why() {
+    let desk = desk(1).await;
+    desk.fill(0..2).await;
+    desk.shell.on_terminal(100, "klamm dlq discard $IT", "y\n\n").await.says(2, &["Why?", "nothing was written"]);
+    desk.shell.on_terminal(100, "klamm dlq discard $IT", "y\nrefunded\n").await.says(0, &["Discarded 2 letters"]);
+    let entries = desk.entries("discard").await;
+    assert_eq!(entries.iter().map(|entry| entry.header_text("dlq.note")).collect::<Vec<_>>(), [Some("refunded"); 2]);
+}
+
+#[tokio::test]
 async fn bash_completes_a_flag() {
     let script = "source <(klamm completions bash); COMP_WORDS=(klamm dlq redrive --from); COMP_CWORD=3; \
                   _klamm klamm --from redrive; echo $COMPREPLY";

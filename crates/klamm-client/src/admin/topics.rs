@@ -10,7 +10,8 @@ use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::{
-    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest, IncrementalAlterConfigsRequest,
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest,
+    IncrementalAlterConfigsRequest,
 };
 
 use super::{RETRY_FOR, broker_timeout_ms, check, only, retry};
@@ -118,15 +119,21 @@ pub async fn topic_config(cluster: &Cluster, topic: &str) -> Result<BTreeMap<Str
 }
 
 /// Sets some of a topic's properties, and leaves the others.
-pub async fn alter_topic(cluster: &Cluster, topic: &str, configs: &[(String, String)], validate_only: bool) -> Result<()> {
-    let configs = configs
-        .iter()
-        .map(|(name, value)| AlterableConfig::default().with_name(name.clone().into()).with_value(Some(value.clone().into())));
+pub async fn alter_topic(
+    cluster: &Cluster,
+    topic: &str,
+    configs: &[(String, String)],
+    validate_only: bool,
+) -> Result<()> {
+    let configs = configs.iter().map(|(name, value)| {
+        AlterableConfig::default().with_name(name.clone().into()).with_value(Some(value.clone().into()))
+    });
     let resource = AlterConfigsResource::default()
         .with_resource_type(TOPIC_RESOURCE)
         .with_resource_name(topic_name(topic).0)
         .with_configs(configs.collect());
-    let request = &IncrementalAlterConfigsRequest::default().with_resources(vec![resource]).with_validate_only(validate_only);
+    let request =
+        &IncrementalAlterConfigsRequest::default().with_resources(vec![resource]).with_validate_only(validate_only);
     let doing = &format!("change the properties of topic {topic} (AlterConfigs)");
     change(cluster, None, |connection| async move {
         let answer = connection.send(request).await?;

@@ -150,7 +150,10 @@ impl Planner {
         let adrift = |stream: &&mut Stream| stream.leader.is_none() && stream.step != Step::Dead;
         for stream in self.streams.values_mut().filter(adrift).filter(|s| &*s.target.partition.topic == topic) {
             let doing = format_args!("find the leader of {}", stream.target.partition);
-            let error = error.clone().or_else(|| stream.stale_metadata()).unwrap_or_else(|| Error::broker(ResponseError::LeaderNotAvailable, doing));
+            let error = error
+                .clone()
+                .or_else(|| stream.stale_metadata())
+                .unwrap_or_else(|| Error::broker(ResponseError::LeaderNotAvailable, doing));
             stream.fail(error, now, &self.env);
         }
     }

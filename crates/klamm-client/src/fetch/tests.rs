@@ -157,9 +157,9 @@ impl World {
         };
         let answers = match job.kind {
             Kind::Bounds => Answers::Bounds(logs.map(|log| log.map(|(log, _)| (0, log.end()))).collect()),
-            Kind::Validate => {
-                Answers::EpochEnds(logs.map(|log| log.map(|(log, _)| super::offsets::EpochEnd::At(Position::at(log.end())))).collect())
-            }
+            Kind::Validate => Answers::EpochEnds(
+                logs.map(|log| log.map(|(log, _)| super::offsets::EpochEnd::At(Position::at(log.end())))).collect(),
+            ),
             _ => Answers::Fetched(logs.map(|log| log.map(&mut fetch)).collect()),
         };
         self.planner.finish(job, answers, self.now);

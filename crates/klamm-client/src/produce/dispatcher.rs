@@ -141,11 +141,14 @@ impl Dispatcher {
                     }
                     Ok((broker, topic_id)) => {
                         let in_flight = self.in_flight.entry(broker).or_default();
-                        let may_send =
-                            |in_flight: &[(u64, bool)]| in_flight.len() < MAX_IN_FLIGHT && in_flight.iter().all(|(_, full)| *full);
-                        let batch =
-                            may_send(in_flight).then(|| outlet.batch(&mut self.press, &mut self.identities, now)).flatten();
-                        let wire = batch.as_ref().map_or(0, |(batch, _)| wire_bytes(&outlet.partition, batch.bytes().len()));
+                        let may_send = |in_flight: &[(u64, bool)]| {
+                            in_flight.len() < MAX_IN_FLIGHT && in_flight.iter().all(|(_, full)| *full)
+                        };
+                        let batch = may_send(in_flight)
+                            .then(|| outlet.batch(&mut self.press, &mut self.identities, now))
+                            .flatten();
+                        let wire =
+                            batch.as_ref().map_or(0, |(batch, _)| wire_bytes(&outlet.partition, batch.bytes().len()));
                         if let Some(request) = forming.get(&broker)
                             && request.wire_bytes + wire > self.press.request_room()
                         {
@@ -161,7 +164,7 @@ impl Dispatcher {
                             request.writes.push(Write { target, batch });
                             request.places.push(place);
                             request.bytes += bytes;
-request.wire_bytes += wire;
+                            request.wire_bytes += wire;
                             outlet.awaits = Some(request.ticket);
                             served.insert(place);
                             if request.bytes >= REQUEST_BYTES {

@@ -70,7 +70,15 @@ impl World {
     fn new(partitions: usize, max_bytes: usize, max_is_known: bool) -> Self {
         let pool = Budget::new(1 << 20).outbound().clone();
         let (builder, env) = (BatchBuilder::new(), Env::default());
-        let press = Press { builder, codec: Compression::None, strongest: Compression::Zstd, request_limit: None, client_id_bytes: 0, pool: pool.clone(), env };
+        let press = Press {
+            builder,
+            codec: Compression::None,
+            strongest: Compression::Zstd,
+            request_limit: None,
+            client_id_bytes: 0,
+            pool: pool.clone(),
+            env,
+        };
         let partition = Partition { leader: 1, leader_epoch: 0, replicas: vec![] };
         let topic = Topic { name: "t".into(), id: Uuid::nil(), partitions: vec![partition] };
         let destination = Destination::new(0, &topic, max_is_known.then_some(max_bytes));

@@ -50,6 +50,8 @@ pub(crate) mod name {
     pub const EDITED: &str = "dlq.edited";
     pub const PARKED: &str = "dlq.parked";
     pub const TRIMMED: &str = "dlq.trimmed";
+    pub const SENT_TO: &str = "dlq.sent.to";
+    pub const SENT_REPAIRED: &str = "dlq.sent.repaired";
 }
 
 /// The most bytes of each header that holds free text. With two topic names and the fixed-size headers, they keep what

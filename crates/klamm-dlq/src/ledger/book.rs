@@ -115,7 +115,14 @@ impl Book {
         let (topic, group) = (origin.topic.as_bytes(), group.unwrap_or_default().as_bytes());
         self.name.clear();
         // No text holds the byte 0xff, so it keeps the two names apart.
-        for part in [&redrives.to_be_bytes()[..], &origin.partition.to_be_bytes(), origin.topic_id.as_bytes(), topic, &[0xff], group] {
+        for part in [
+            &redrives.to_be_bytes()[..],
+            &origin.partition.to_be_bytes(),
+            origin.topic_id.as_bytes(),
+            topic,
+            &[0xff],
+            group,
+        ] {
             self.name.extend_from_slice(part);
         }
         let column = self.names.get(&self.name).copied().unwrap_or_else(|| self.add_named(redrives));
@@ -164,7 +171,9 @@ impl Book {
         let key = match (entry.origin(), entry.acts_on()) {
             (_, Some(letter)) if letter.topic_id != self.dlq => return Ok(None),
             // A `done` marker need not name its failure. It then closes the case that was open at its time.
-            (Some(origin), _) => self.identity(entry.group.text(), &origin, redrives, entry.first_failure.time().or(written_ms)),
+            (Some(origin), _) => {
+                self.identity(entry.group.text(), &origin, redrives, entry.first_failure.time().or(written_ms))
+            }
             (None, Some(letter)) => self.place(letter),
             (None, None) => return Ok(None),
         };
@@ -225,7 +234,9 @@ impl Book {
             case.cell.followed |= cell.followed;
             case.cell.last_entry_ms = case.cell.last_entry_ms.max(cell.last_entry_ms);
             case.closed_ms = match case.cell.state {
-                State::Queued => self.closed_later(Key { failed_ms: case.first_ms, ..key }).map(|ms| ms.max(case.cell.last_entry_ms)),
+                State::Queued => {
+                    self.closed_later(Key { failed_ms: case.first_ms, ..key }).map(|ms| ms.max(case.cell.last_entry_ms))
+                }
                 _ => Some(case.cell.last_entry_ms),
             };
         }

@@ -30,6 +30,8 @@ pub(crate) struct Ledger {
     pub book: Book,
     /// For each partition of the DLQ.
     gone: Vec<Gone>,
+    /// Whether a topic was deleted after it had been read, so that the book knows more than a new reader would.
+    pub has_lost_topic: bool,
 }
 
 /// What the ledger says of the letters that are gone from one partition.
@@ -50,6 +52,7 @@ impl Ledger {
             topics: BTreeMap::new(),
             book: Book::new(dlq.extent.id),
             gone: vec![Gone::default(); dlq.extent.ranges.len()],
+            has_lost_topic: false,
         }
     }
 
@@ -98,9 +101,10 @@ impl Ledger {
         let now = self.client.extent(&topic).await?;
         let before = self.topics.get(&topic).and_then(Option::as_ref);
         let changed = now.as_ref() != before;
+        self.has_lost_topic |= before.is_some_and(|before| now.as_ref().is_none_or(|now| now.id != before.id));
         if let Some(now) = &now {
             let unread = before.map_or_else(|| now.clone(), |before| now.after(before));
-            let has_lost = self.has_lost();
+            let has_lost = self.has_lost_letters();
             let mut reader = Reader::new(&self.client, unread, Order::Any);
             while let Some(entry) = reader.next().await? {
                 let stamp = Stamp::read(entry.record().headers);
@@ -115,7 +119,7 @@ impl Ledger {
         Ok(changed)
     }
 
-    fn has_lost(&self) -> bool {
+    fn has_lost_letters(&self) -> bool {
         self.dlq.ranges.iter().any(|range| range.start > 0)
     }
 
@@ -132,7 +136,7 @@ impl Ledger {
 
     /// Where retention has been at work and no letter has named a ledger, reads the ones with the usual names.
     pub async fn load_usual(&mut self) {
-        if self.topics.is_empty() && self.has_lost() {
+        if self.topics.is_empty() && self.has_lost_letters() {
             let retry = self.dlq.topic.strip_suffix(".dlq").map(|stem| format!("{stem}.retry"));
             for topic in retry.into_iter().chain([self.fallback.clone()]) {
                 // It is only a guess, and this user may have no right to that topic.

@@ -63,7 +63,8 @@ impl World {
         let Modelled { group, ref origin, redrives, ref offsets, state } = self.letters[index];
         let (origin, offset, mut scribe) = (origin.clone(), *random.choice(offsets).unwrap(), Scribe::new(group, None));
         let previous = Some(id(DLQ, offset));
- let marker = Envelope { origin: origin.clone(), redrives, previous, first_failure: Some(0), ..Envelope::default() };
+        let marker =
+            Envelope { origin: origin.clone(), redrives, previous, first_failure: Some(0), ..Envelope::default() };
         let copy = Envelope { redrives: redrives + 1, ..marker.clone() };
         let mut entry = |action, entry: &Envelope| {
             stored(scribe.entry(None, &Envelope { action: Some(action), ..entry.clone() }, 0))
@@ -133,8 +134,10 @@ fn the_book_agrees_with_what_happened_in_whatever_order_and_however_often_it_rea
 /// time of its failure in the marker. It gives the state of each letter that is no duplicate.
 fn states_after(story: &str) -> Vec<State> {
     let origin = Origin { topic: "t".into(), topic_id: DLQ, partition: 0, offset: 0, timestamp: 0, append_time: false };
-    let record = RecordRef { offset: 0, timestamp: 0, append_time: false, key: None, value: None, headers: Headers::default() };
-    let cause = Cause { reason: Reason::Panic, error: None, error_type: "", source: None, schema_id: None, attempts: 1 };
+    let record =
+        RecordRef { offset: 0, timestamp: 0, append_time: false, key: None, value: None, headers: Headers::default() };
+    let cause =
+        Cause { reason: Reason::Panic, error: None, error_type: "", source: None, schema_id: None, attempts: 1 };
     let mut scribe = Scribe::new("g", None);
     let mut letters: Vec<HeaderBuf> = Vec::new();
     let mut book = Book::new(DLQ);

@@ -1,4 +1,4 @@
-//! The dead letters of Spring Kafka, Kafka Connect, Kafka Streams and SmallRye.
+//! The dead letters of Spring Kafka, Spring Cloud Stream, Kafka Connect, Kafka Streams and SmallRye.
 //!
 //! A record that fails several times collects several sets of headers. Its first origin is the true one, and its last
 //! error the current one.
@@ -29,8 +29,14 @@ const ADDED: [&str; 11] = [
     name::REDRIVES,
 ];
 
-pub(super) fn is_added(name: &[u8]) -> bool {
-    ADDED.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+/// Those of Spring Cloud Stream. A record's own headers often start with `x-`, and even with `x-original-`.
+const ADDED_BY_BINDER: [&str; 5] =
+    ["x-original-topic", "x-original-partition", "x-original-offset", "x-original-timestamp", "x-exception-"];
+
+/// Tells whether a failure, or a redrive, added a header to a letter of this format.
+pub(super) fn is_added(format: Format, name: &[u8]) -> bool {
+    let binder = ADDED_BY_BINDER.iter().filter(|_| format == Format::Spring);
+    ADDED.iter().chain(binder).any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
 pub(super) fn read(headers: Headers<'_>) -> Facts<'_> {
@@ -38,7 +44,8 @@ pub(super) fn read(headers: Headers<'_>) -> Facts<'_> {
     let found = spring(Family(headers, &["kafka_dlt-", "kafka_"]))
         .or_else(|| connect(Family(headers, &["__connect.errors."])))
         .or_else(|| streams(Family(headers, &["__streams.errors."])))
-        .or_else(|| smallrye(Family(headers, &["dead-letter-", "deserialization-failure-"])));
+        .or_else(|| smallrye(Family(headers, &["dead-letter-", "deserialization-failure-"])))
+        .or_else(|| spring(Family(headers, &["x-"])));
     found.unwrap_or(Facts { reason: UNKNOWN, ..Facts::default() })
 }
 
@@ -50,21 +57,22 @@ fn spring(family: Family<'_>) -> Option<Facts<'_>> {
         Some(Origin {
             topic: family.first_text("original-topic")?.into(),
             topic_id: Uuid::nil(),
-            partition: i32::from_be_bytes(family.all("original-partition").next()?.try_into().ok()?),
-            offset: family.first_long("original-offset")?,
-            timestamp: family.first_long("original-timestamp").unwrap_or(-1),
+            partition: family.first_number("original-partition").and_then(|it| it.try_into().ok()).unwrap_or(-1),
+            offset: family.first_number("original-offset")?,
+            timestamp: family.first_number("original-timestamp").unwrap_or(-1),
             append_time: family.first_text("original-timestamp-type") == Some("LogAppendTime"),
         })
     };
     let origin = origin();
-    (outer.is_some() || origin.is_some()).then(|| {
+    let message = either("exception-message", "key-exception-message");
+    (outer.is_some() || message.is_some() || origin.is_some()).then(|| {
         let trace = either("exception-stacktrace", "key-exception-stacktrace");
         Facts {
             origin,
             group: family.last("original-consumer-group"),
             error_type: family.last("exception-cause-fqcn").or(outer),
             redrives: family.all("original-topic").count().saturating_sub(1) as u32,
-            ..failure(Format::Spring, is_decoding(outer), either("exception-message", "key-exception-message"), trace)
+            ..failure(Format::Spring, is_decoding(outer), message, trace)
         }
     })
 }
@@ -132,8 +140,12 @@ impl<'a> Family<'a> {
         str::from_utf8(self.all(rest).next()?).ok()
     }
 
-    fn first_long(self, rest: &'static str) -> Option<i64> {
-        self.all(rest).next()?.try_into().ok().map(i64::from_be_bytes)
+    /// Spring writes big-endian bytes, and a header mapper may make text of them. No real number is both.
+    fn first_number(self, rest: &'static str) -> Option<i64> {
+        let bytes = self.all(rest).next()?;
+        let decimal = self.first_text(rest).and_then(|text| text.parse().ok());
+        let long = bytes.try_into().ok().map(i64::from_be_bytes);
+        decimal.or(long).or(bytes.try_into().ok().map(|int| i32::from_be_bytes(int).into()))
     }
 
     fn decimal_origin(self) -> Option<Origin> {

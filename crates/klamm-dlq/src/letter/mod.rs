@@ -17,7 +17,7 @@ use crate::read::Stored;
 pub enum Format {
     /// A klamm pipeline.
     Klamm,
-    /// Spring Kafka.
+    /// Spring Kafka, or Spring Cloud Stream.
     Spring,
     /// Kafka Connect.
     Connect,
@@ -84,6 +84,9 @@ pub struct Facts<'a> {
     pub previous: Option<LetterId>,
     /// Whether an operator has changed the payload.
     pub edited: bool,
+    /// Whether nothing says when it failed. Connect and Streams give a letter the timestamp of its source record,
+    /// so the failure was then or at any later time.
+    pub is_undated: bool,
 }
 
 impl Letter {
@@ -97,7 +100,7 @@ impl Letter {
         self.state
     }
 
-    /// When it was written, in milliseconds since 1970.
+    /// When it was written, in milliseconds since 1970, unless [`Facts::is_undated`].
     pub fn timestamp(&self) -> i64 {
         self.record().timestamp
     }
@@ -135,9 +138,10 @@ impl Letter {
         if Stamp::read(stored).is_ours() {
             original_headers(stored, &mut original);
         } else {
+            let format = foreign::read(stored).format;
             stored
                 .iter()
-                .filter(|(name, _)| !foreign::is_added(name))
+                .filter(|(name, _)| !foreign::is_added(format, name))
                 .for_each(|(name, value)| original.push(name, value));
         }
         original
@@ -158,7 +162,9 @@ impl<'a> Facts<'a> {
     pub(crate) fn read(record: RecordRef<'a>, stamp: &Stamp<'a>) -> Self {
         if !stamp.is_ours() {
             let facts = foreign::read(record.headers);
-            return Self { redrives: facts.redrives.max(stamp.redrives()), ..facts };
+            let keeps_time = matches!(facts.format, Format::Connect | Format::Streams | Format::Bare);
+            let is_undated = record.timestamp < 0 || (keeps_time && !record.append_time);
+            return Self { redrives: facts.redrives.max(stamp.redrives()), is_undated, ..facts };
         }
         Self {
             format: Format::Klamm,
@@ -175,6 +181,7 @@ impl<'a> Facts<'a> {
             redrives: stamp.redrives(),
             previous: stamp.previous(),
             edited: stamp.is_edited(),
+            is_undated: record.timestamp < 0,
         }
     }
 

@@ -1,5 +1,7 @@
 //! Reading a DLQ: letters by filter, their summary, and one record's history.
 
+mod discover;
+mod event;
 mod filter;
 mod history;
 mod pattern;
@@ -9,8 +11,9 @@ mod scan;
 mod summary;
 mod watch;
 
-pub use self::filter::Filter;
-pub use self::history::Event;
+pub use self::event::{Change, Contents, Event};
+pub use self::filter::{Check, Checker, Checking, Filter};
+pub use self::history::Histories;
 pub use self::pending::Pending;
 pub(crate) use self::reader::{Order, Reader, Stored};
 pub use self::scan::{Passed, Scan};

@@ -12,13 +12,17 @@ pub struct Pending {
     pub count: u64,
     /// When the oldest was written, in milliseconds since 1970.
     pub oldest_ms: Option<i64>,
+    /// How many of them are [older than their ledger](Scan::uncertain).
+    pub uncertain: u64,
 }
 
 impl Pending {
     pub(crate) async fn add(&mut self, scan: &mut Scan) -> Result<()> {
         while let Some(letter) = scan.next().await? {
             let time = letter.record().timestamp;
-            *self = Self { count: self.count + 1, oldest_ms: Some(self.oldest_ms.map_or(time, |old| old.min(time))) };
+            self.count += 1;
+            self.oldest_ms = Some(self.oldest_ms.map_or(time, |old| old.min(time)));
+            self.uncertain = scan.uncertain();
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use crate::client::Dlq;
 use crate::error::{Error, Result};
 use crate::format::{LetterId, Stamp};
 use crate::ledger::{Key, Ledger, State};
-use crate::letter::{Facts, Format, Letter};
+use crate::letter::{Facts, Letter};
 
 /// Records that a scan did not give out, for a reason other than its filter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,12 +21,17 @@ pub struct Passed {
     pub others: u64,
     /// Offsets that retention has removed and that the ledger does not name, as far back as it reaches.
     pub expired: u64,
+    /// [Undated](Facts::is_undated) letters that `since` left out, although they may have failed after it.
+    pub maybe_since: u64,
 }
 
 /// What a job must know of the letter last given. Reading its headers again would double the cost of a dry run.
 #[derive(Default)]
 pub(crate) struct Gist {
     pub is_readable: bool,
+    pub is_undated: bool,
+    /// As [`Scan::uncertain`].
+    pub is_uncertain: bool,
     pub redrives: u32,
     pub retry_topic: Option<String>,
 }
@@ -43,13 +48,19 @@ pub struct Scan {
     followed: bool,
     /// Whether [`Passed::expired`] is worth reading a ledger for.
     pub(super) counts_expired: bool,
+    /// Whether the order must be that of the whole DLQ even where ids name only a part, since it decides what is taken.
+    pub(crate) is_limited: bool,
+    /// The latest timestamp so far in each partition.
+    pub(super) latest: Vec<i64>,
     given: u64,
+    uncertain: u64,
     passed: Passed,
     scratch: String,
 }
 
 impl Dlq {
-    /// The letters that pass `filter`, oldest first. Duplicates count as one.
+    /// The letters that pass `filter`, oldest first, but those of one partition always in its order. Duplicates count
+    /// as one.
     pub fn scan(&self, filter: Filter) -> Scan {
         self.scan_in(Order::OldestFirst, filter)
     }
@@ -71,12 +82,15 @@ impl Dlq {
             dlq,
             ledger,
             last: Gist::default(),
+            is_limited: filter.limit.is_some(),
+            latest: Vec::new(),
             filter,
             order,
             reader: None,
             followed: false,
             counts_expired: true,
             given: 0,
+            uncertain: 0,
             passed,
             scratch: String::new(),
         }
@@ -97,13 +111,18 @@ impl Scan {
             };
             let Some(stored) = reader.next().await? else { break };
             let record = stored.record();
+            let partition = stored.partition as usize;
+            self.latest.resize(self.latest.len().max(partition + 1), i64::MIN);
+            self.latest[partition] = self.latest[partition].max(record.timestamp);
             if !self.filter.admits_record(stored.partition, record) {
                 continue;
             }
-            let mut stamp = Stamp::read(record.headers);
-            // No filter asks for this time, and parsing it is slow.
-            stamp.first_failure.0 = None;
+            let stamp = Stamp::read(record.headers);
             let facts = Facts::read(record, &stamp);
+            let is_too_old = self.filter.is_too_old(record.timestamp);
+            if is_too_old && !facts.is_undated {
+                continue;
+            }
             if !self.is_meant(&facts) {
                 self.passed.others += 1;
                 continue;
@@ -116,8 +135,21 @@ impl Scan {
             if !self.filter.admits(state) {
                 continue;
             }
+            if self.filter.checker.is_some() {
+                let letter = Letter { stored: stored.clone(), id, state };
+                if !self.filter.admits_letter(&letter).await? {
+                    continue;
+                }
+            }
+            if is_too_old {
+                self.passed.maybe_since += 1;
+                continue;
+            }
             if self.ledger.book.claim(key) {
                 self.given += 1;
+                self.last.is_undated = facts.is_undated;
+                self.last.is_uncertain = state == State::Pending && self.ledger.is_lost_for(&stamp);
+                self.uncertain += u64::from(self.last.is_uncertain);
                 (self.last.is_readable, self.last.redrives) = (stamp.action().is_ok(), facts.redrives);
                 if self.last.retry_topic.as_deref() != facts.retry_topic {
                     self.last.retry_topic = facts.retry_topic.map(Into::into);
@@ -135,16 +167,28 @@ impl Scan {
     /// Starts and ends each partition where the filter allows.
     async fn narrowed(&self) -> Result<Reader> {
         let mut extent = self.dlq.extent.clone();
-        if let Some(since) = self.filter.since {
+        if let Some(since) = self.filter.since
+            && !self.starts_undated().await?
+        {
             let starts = admin::list_offsets(&self.dlq.client.cluster, &extent.partitions(), At::Time(since)).await?;
             extent.ranges.iter_mut().zip(starts).for_each(|(range, start)| range.start = range.start.max(start));
         }
+        let partition_of = |id: Option<&(i32, i64)>| id.map(|(partition, _)| *partition);
+        let keeps_starts =
+            self.is_limited && partition_of(self.filter.ids.first()) != partition_of(self.filter.ids.last());
         for (partition, range) in (0..).zip(&mut extent.ranges).filter(|_| !self.filter.ids.is_empty()) {
             let ids = self.filter.ids.range((partition, 0)..=(partition, i64::MAX)).map(|(_, offset)| *offset);
             let (first, last) = (ids.clone().next().unwrap_or(i64::MAX), ids.clone().next_back().unwrap_or(-1));
-            *range = range.start.max(first)..range.end.min(last.saturating_add(1));
+            let start = if keeps_starts { range.start } else { range.start.max(first) };
+            *range = start..range.end.min(last.saturating_add(1));
         }
         Ok(Reader::new(&self.dlq.client, extent, self.order))
+    }
+
+    /// Where letters are undated, those before `since` must be read too, to be counted.
+    async fn starts_undated(&self) -> Result<bool> {
+        let first = Reader::new(&self.dlq.client, self.dlq.extent.clone(), Order::Any).next().await?;
+        Ok(first.is_some_and(|first| Facts::read(first.record(), &Stamp::read(first.record().headers)).is_undated))
     }
 
     fn is_meant(&self, facts: &Facts<'_>) -> bool {
@@ -155,17 +199,9 @@ impl Scan {
     }
 
     async fn look_up(&mut self, id: LetterId, facts: &Facts<'_>) -> Result<(Key, State)> {
-        if !self.ledger.has(facts.retry_topic) {
-            self.ledger.load(facts.retry_topic).await?;
-        }
-        let book = &mut self.ledger.book;
-        let place = book.place(id);
-        let key = match &facts.origin {
-            Some(origin) if facts.format == Format::Klamm => book.identity(facts.group, origin, facts.redrives),
-            _ => place,
-        };
+        let (key, place) = self.ledger.keys(id, facts).await?;
         let wanted = self.filter.admits(State::Queued) || self.filter.admits(State::FailedAgain);
-        if wanted && !self.followed && book.state(key) == State::Queued {
+        if wanted && !self.followed && self.ledger.book.state(key) == State::Queued {
             self.ledger.follow(self.dlq.extent.clone()).await?;
             self.followed = true;
         }
@@ -196,6 +232,12 @@ impl Scan {
     #[doc(hidden)]
     pub fn position(&self) -> u64 {
         self.reader.as_ref().map_or(0, |reader| self.dlq.offsets().saturating_sub(reader.remaining()))
+    }
+
+    /// How many of the letters given so far are pending and older than their ledger. The retry topic was deleted after
+    /// they were written, so they may have been closed.
+    pub fn uncertain(&self) -> u64 {
+        self.uncertain
     }
 
     /// What it has left out so far.

@@ -83,6 +83,12 @@ impl Summary {
         &self.groups
     }
 
+    /// Whether there are so many kinds that further ones share a group.
+    #[doc(hidden)]
+    pub fn is_full(&self) -> bool {
+        self.groups.len() > MAX_GROUPS
+    }
+
     /// The groups, the largest first.
     pub fn into_groups(mut self) -> Vec<ErrorGroup> {
         self.groups.sort_by_key(|group| (Reverse(group.count), group.first_seen, group.example));

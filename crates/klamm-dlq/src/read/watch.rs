@@ -1,9 +1,9 @@
 //! What the console needs to keep an index of a DLQ, and to read single letters. Not a stable interface.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
-use super::{Event, Filter, Order, Reader, Scan};
+use super::{Event, Filter, Histories, Order, Reader, Scan};
 use crate::client::{Client, Dlq, Extent};
 use crate::error::Result;
 use crate::format::{LetterId, Stamp};
@@ -25,14 +25,22 @@ pub struct Watch {
 
 /// What [`Watch::state`] needs to know of a letter.
 #[derive(Clone, Copy)]
-pub struct Mark(Key);
+pub struct Mark {
+    key: Key,
+    /// The latest timestamp in its partition up to it. A scan gives letters in the order of this, partition and offset.
+    pub rank: i64,
+    /// Whether it was pending, and [older than its ledger](Scan::uncertain).
+    pub is_uncertain: bool,
+}
 
 impl Dlq {
-    /// Watches the letters whose headers pass `filter`. It gives none before the first [`Watch::extend`].
+    /// Watches the letters whose headers and payloads pass `filter`. It gives none before the first [`Watch::extend`].
     #[doc(hidden)]
     pub fn watch(&self, filter: Filter) -> Watch {
         let reached = self.extent.ranges.iter().map(|range| range.start).collect();
-        Watch { scan: self.tail(Filter::default()), filter, reached, may_have_changed: false, scratch: String::new() }
+        let mut scan = self.tail(Filter::default());
+        scan.counts_expired = true;
+        Watch { scan, filter, reached, may_have_changed: false, scratch: String::new() }
     }
 
     /// The letters at these places that are still there, in the order given. It reads no ledger, so the caller tells
@@ -50,12 +58,13 @@ impl Dlq {
             }
         }
         let mut found = vec![None; places.len()];
+        let asked: HashMap<_, _> = places.iter().enumerate().map(|(at, place)| ((place.0, place.1), at)).collect();
         while runs.iter().any(|runs| !runs.is_empty()) {
             let ranges = runs.iter_mut().map(|runs| runs.pop_front().unwrap_or(0..0)).collect();
             let mut reader = Reader::new(&self.client, Extent { ranges, ..self.extent.clone() }, Order::OldestFirst);
             while let Some(stored) = reader.next().await? {
                 let id = LetterId { topic_id: self.extent.id, partition: stored.partition, offset: stored.offset() };
-                if let Some(at) = places.iter().position(|place| (place.0, place.1) == (id.partition, id.offset)) {
+                if let Some(&at) = asked.get(&(id.partition, id.offset)) {
                     found[at] = Some(Letter { stored: stored.detached(), id, state: places[at].2 });
                 }
             }
@@ -63,16 +72,19 @@ impl Dlq {
         Ok(found.into_iter().flatten().collect())
     }
 
-    /// As [`Dlq::history`], without the other letters where the state shows that the record has failed only once.
+    /// As [`Dlq::history`], for a caller who knows that the record's other letters are among `places`.
     #[doc(hidden)]
-    pub async fn quick_history(&self, letter: &Letter) -> Result<Vec<Event>> {
-        let (mut dlq, id) = (self.clone(), letter.id());
-        if letter.facts().redrives == 0 && !matches!(letter.state(), State::FailedAgain | State::Sent) {
-            for (partition, range) in (0..).zip(&mut dlq.extent.ranges) {
-                *range = if partition == id.partition { id.offset..id.offset + 1 } else { 0..0 };
-            }
+    pub async fn history_among(&self, letter: &Letter, places: &[(i32, i64)]) -> Result<Vec<Event>> {
+        let mut extent = self.extent.clone();
+        let own = [(letter.id.partition, letter.id.offset)];
+        for (partition, range) in (0..).zip(&mut extent.ranges) {
+            let offsets = places.iter().chain(&own).filter(|place| place.0 == partition).map(|place| place.1);
+            *range = offsets.clone().min().zip(offsets.max()).map_or(0..0, |(first, last)| first..last + 1);
         }
-        dlq.history(letter).await
+        let mut histories = Histories::new(self);
+        histories.want(letter);
+        histories.read_in(extent).await?;
+        Ok(histories.of(letter))
     }
 
     /// The same letters, read through other connections.
@@ -87,8 +99,8 @@ impl Dlq {
 }
 
 impl Watch {
-    /// Starts a pass, from where the last one stopped or failed to the DLQ's present end. `false` if letters have gone
-    /// from the log, so that only a new watch can tell what it holds.
+    /// Starts a pass, from where the last one stopped or failed to the DLQ's present end. `false` if letters or a
+    /// ledger have gone, so that only a new watch can tell what it holds.
     pub async fn extend(&mut self) -> Result<bool> {
         let ranges = &mut self.scan.dlq.extent.ranges;
         ranges.iter_mut().zip(&self.reached).for_each(|(range, reached)| range.end = *reached);
@@ -99,7 +111,8 @@ impl Watch {
         changed?;
         let now = &self.scan.dlq.extent.ranges;
         self.reached.extend(now.iter().skip(before.len()).map(|range| range.start));
-        Ok(before.iter().zip(now).all(|(before, now)| now.start == before.start && now.end >= before.end))
+        let is_whole = before.iter().zip(now).all(|(before, now)| now.start == before.start && now.end >= before.end);
+        Ok(is_whole && !self.scan.ledger.has_lost_topic)
     }
 
     /// The next letter of this pass, oldest first.
@@ -109,8 +122,12 @@ impl Watch {
             let stamp = Stamp::read(letter.record().headers);
             self.may_have_changed |= stamp.redrives() > 0;
             self.scan.ledger.book.follow(&stamp);
-            if self.filter == Filter::default() || self.filter.admits_facts(&letter.facts(), &mut self.scratch) {
-                return Ok(Some((letter, Mark(key))));
+            if self.filter == Filter::default()
+                || self.filter.admits_facts(&letter.facts(), &mut self.scratch)
+                    && self.filter.admits_letter(&letter).await?
+            {
+                let rank = self.scan.latest[letter.id.partition as usize];
+                return Ok(Some((letter, Mark { key, rank, is_uncertain: self.scan.last.is_uncertain })));
             }
         }
         self.reached = self.scan.dlq.extent.ranges.iter().map(|range| range.end).collect();
@@ -126,7 +143,12 @@ impl Watch {
     pub fn state(&mut self, mark: Mark, partition: i32, offset: i64) -> State {
         let book = &mut self.scan.ledger.book;
         let place = book.place(LetterId { topic_id: self.scan.dlq.extent.id, partition, offset });
-        book.state(mark.0).max(book.state(place))
+        book.state(mark.key).max(book.state(place))
+    }
+
+    /// As [`Passed::expired`](super::Passed::expired).
+    pub fn expired(&self) -> u64 {
+        self.scan.passed().expired
     }
 
     /// The DLQ, up to the end of this pass.

@@ -58,7 +58,8 @@ async fn update_retention(cluster: &Cluster, topics: &Topics) -> Result<Vec<Stri
     {
         // The ledger goes first: were it to expire before its letters, closed ones would be pending again.
         let asked = dlq.as_asked(role);
-        let is_short = |ledger: &Shape| ledger.retention().is_some_and(|ms| ms < Role::Ledger.least_retention(Some(&asked)));
+        let is_short =
+            |ledger: &Shape| ledger.retention().is_some_and(|ms| ms < Role::Ledger.least_retention(Some(&asked)));
         let is_ready = match Shape::find(cluster, &ledger).await.ok().flatten().filter(is_short) {
             Some(ledger) => set_retention(cluster, &ledger, Role::Ledger.retention(Some(&asked)), &mut said).await,
             None => true,
@@ -83,8 +84,12 @@ async fn set_retention(cluster: &Cluster, topic: &Shape, retention_ms: i64, said
     let set = async {
         let (mut configs, _) = policy::fit(&retention::configs(retention_ms), trial).await?;
         // A cap that came after the topic must not shorten what it has.
-        let is_shorter = |value: &str| value.parse().is_ok_and(|ms: i64| (0..retention_ms).contains(&ms) && Some(ms) <= topic.retention());
-        configs.retain(|(name, value)| topic.configs.get(name) != Some(value) && !(name == "retention.ms" && is_shorter(value)));
+        let is_shorter = |value: &str| {
+            value.parse().is_ok_and(|ms: i64| (0..retention_ms).contains(&ms) && Some(ms) <= topic.retention())
+        };
+        configs.retain(|(name, value)| {
+            topic.configs.get(name) != Some(value) && !(name == "retention.ms" && is_shorter(value))
+        });
         if !configs.is_empty() {
             admin::alter_topic(cluster, name, &configs, false).await?;
         }
@@ -92,7 +97,9 @@ async fn set_retention(cluster: &Cluster, topic: &Shape, retention_ms: i64, said
     };
     let outcome = set.await;
     match &outcome {
-        Ok(configs) => said.extend(configs.iter().map(|(setting, value)| format!("{name} was given {setting}={value}"))),
+        Ok(configs) => {
+            said.extend(configs.iter().map(|(setting, value)| format!("{name} was given {setting}={value}")))
+        }
         Err(error) => said.push(format!("{name} keeps its retention: {error}")),
     }
     outcome.is_ok()
@@ -143,7 +150,8 @@ pub(crate) async fn ensure(cluster: &Cluster, topic: &NewTopic) -> Result<()> {
 
 /// The nearest to `topic` that the broker would create, and what differs. It creates nothing.
 pub async fn allowed_topic(cluster: &Cluster, topic: &NewTopic) -> Result<(NewTopic, Option<String>)> {
-    let trial = |configs| async move { admin::create_topic(cluster, &NewTopic { configs, ..topic.clone() }, true).await };
+    let trial =
+        |configs| async move { admin::create_topic(cluster, &NewTopic { configs, ..topic.clone() }, true).await };
     let refusal = match trial(topic.configs.clone()).await {
         Err(error) if policy::is_refusal(&error) => error,
         outcome => return outcome.map(|()| (topic.clone(), None)),

@@ -24,9 +24,12 @@ where
     for (name, value) in wanted {
         let accepts = |value: String| {
             let outcome = trial(allowed.iter().cloned().chain([(name.clone(), value)]).collect());
-            async { outcome.await.map(|()| true).or_else(|error| if is_refusal(&error) { Ok(false) } else { Err(error) }) }
+            async {
+                outcome.await.map(|()| true).or_else(|error| if is_refusal(&error) { Ok(false) } else { Err(error) })
+            }
         };
-        let found = if accepts(value.clone()).await? { Some(value.clone()) } else { greatest(name, value, accepts).await? };
+        let found =
+            if accepts(value.clone()).await? { Some(value.clone()) } else { greatest(name, value, accepts).await? };
         match &found {
             Some(found) if found == value => {}
             Some(found) => differences.push(format!("{name}={found} in place of {value}")),

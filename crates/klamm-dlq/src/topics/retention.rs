@@ -81,7 +81,8 @@ impl Role {
         let has = |name: &str, value: &str| topic.configs.get(name).is_some_and(|found| found == value);
         let is_klamms = match self {
             Self::Dlq(_) => {
-                topic.retention() == Some(FIRST_RETENTION_MS) || (topic.is_trimmed() && topic.retention() == Some(i64::MAX))
+                topic.retention() == Some(FIRST_RETENTION_MS)
+                    || (topic.is_trimmed() && topic.retention() == Some(i64::MAX))
             }
             Self::Parked(delay) => topic.retention() == Some(millis(delay).saturating_add(FIRST_RETENTION_MS)),
             Self::Ledger => false,

@@ -72,7 +72,11 @@ impl Shape {
         let name = &self.name;
         let problem = format!("the properties of {name} cannot be read, so its retention and size limit go unchecked");
         let grant = format!("--add --allow-principal User:NAME --operation DescribeConfigs --topic {name}");
-        Finding { fatal: false, problem, fix: format!("if the service has DescribeConfigs, kafka-acls --bootstrap-server {servers} {grant}") }
+        Finding {
+            fatal: false,
+            problem,
+            fix: format!("if the service has DescribeConfigs, kafka-acls --bootstrap-server {servers} {grant}"),
+        }
     }
 }
 
@@ -129,7 +133,8 @@ impl Role {
             Self::Parked(_) => "a parked record may expire before it is processed",
         };
         if let Some(ms) = topic.retention().filter(|ms| *ms < self.least_retention(dlq)) {
-            let good = retention::configs(self.retention(dlq)).into_iter().map(|(name, value)| format!("{name}={value}"));
+            let good =
+                retention::configs(self.retention(dlq)).into_iter().map(|(name, value)| format!("{name}={value}"));
             set(false, format!("{name} has retention.ms={ms}, so {cost}"), good.collect::<Vec<_>>().join(","));
         }
         if let Some(bytes) = topic.number("retention.bytes").filter(|bytes| *bytes >= 0) {

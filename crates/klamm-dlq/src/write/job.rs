@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use klamm_client::batch::{HeaderBuf, RecordRef};
 
+use crate::error::{Error, Result};
+use crate::format::limit;
 use crate::read::Filter;
 
 /// A record that has failed after three redrives needs a person to look at it.
@@ -30,7 +32,7 @@ impl Job {
     }
 }
 
-/// Who acts, and why. Both are cut to a fixed length.
+/// Who acts, and why. The ledger keeps both whole, so a job is refused if either is too long.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Signature {
@@ -44,6 +46,21 @@ impl Signature {
     /// Either may be left out.
     pub fn new(operator: Option<String>, note: Option<String>) -> Self {
         Self { operator, note }
+    }
+
+    /// Refuses a name of over 256 bytes, and a note of over 1,024.
+    pub fn check(&self) -> Result<()> {
+        for (what, text, most) in [("name", &self.operator, limit::OPERATOR), ("note", &self.note, limit::NOTE)] {
+            if let Some(text) = text.as_ref().filter(|text| text.len() > most) {
+                let over = text[text.floor_char_boundary(most)..].chars().count();
+                return Err(Error::Refused(format!(
+                    "the {what} has {} bytes, and the ledger keeps {most}; shorten it by {over} character{}",
+                    text.len(),
+                    if over == 1 { "" } else { "s" }
+                )));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -65,13 +82,15 @@ pub struct Redrive {
     pub to: Option<String>,
     /// A letter whose record has been redriven this often stays where it is.
     pub max_redrives: u32,
+    /// Whether to take the letters that are [older than their ledger](crate::Scan::uncertain).
+    pub without_ledger: bool,
     /// What to write in place of some letters' own bytes, by their partition and offset.
     pub repairs: BTreeMap<(i32, i64), Repair>,
 }
 
 impl Default for Redrive {
     fn default() -> Self {
-        Self { to: None, max_redrives: MAX_REDRIVES, repairs: BTreeMap::new() }
+        Self { to: None, max_redrives: MAX_REDRIVES, without_ledger: false, repairs: BTreeMap::new() }
     }
 }
 

@@ -14,4 +14,5 @@ mod skip;
 pub use self::job::{Job, Redrive, Repair, Signature, Verb};
 pub use self::outcomes::{Outcome, Outcomes};
 pub use self::run::Run;
+pub(crate) use self::run::flush;
 pub use self::selection::{Selection, Tally};

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::client::{Dlq, Extent};
 use crate::error::Result;
 use crate::ledger::{Key, State};
 use crate::read::Scan;
@@ -18,23 +19,22 @@ pub struct Outcome {
     pub queued: u64,
 }
 
-/// Follows the copies of a finished run. It needs no lock.
-pub struct Outcomes {
-    scan: Scan,
-    keys: Vec<Key>,
+/// The copies that a run has queued, and how far the DLQ has been searched for those that failed again.
+pub(super) struct Copies {
+    pub keys: Vec<Key>,
+    searched: Extent,
 }
 
-impl Outcomes {
-    pub(super) fn new(scan: Scan, keys: Vec<Key>) -> Self {
-        Self { scan, keys }
+impl Copies {
+    pub fn new(dlq: &Dlq) -> Self {
+        Self { keys: Vec::new(), searched: dlq.extent.clone() }
     }
 
-    /// Reads what the pipeline has written since the last call. Cancel-safe.
-    pub async fn check(&mut self) -> Result<Outcome> {
-        let Scan { dlq, ledger, .. } = &mut self.scan;
+    /// Cancel-safe.
+    pub async fn check(&mut self, Scan { dlq, ledger, .. }: &mut Scan) -> Result<Outcome> {
         let now = dlq.client.existing(dlq.name()).await?;
-        ledger.follow(now.after(&dlq.extent)).await?;
-        dlq.extent = now;
+        ledger.follow(now.after(&self.searched)).await?;
+        self.searched = now;
         ledger.catch_up().await?;
         let count = |state| self.keys.iter().filter(|key| ledger.book.state(**key) == state).count() as u64;
         let (recovered, failed_again) = (count(State::Recovered), count(State::FailedAgain));
@@ -42,11 +42,24 @@ impl Outcomes {
     }
 }
 
+/// Follows the copies of a finished run. It needs no lock.
+pub struct Outcomes {
+    pub(super) scan: Scan,
+    pub(super) copies: Copies,
+}
+
+impl Outcomes {
+    /// Reads what the pipeline has written since the last call. Cancel-safe.
+    pub async fn check(&mut self) -> Result<Outcome> {
+        self.copies.check(&mut self.scan).await
+    }
+}
+
 impl fmt::Debug for Outcomes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Outcomes")
             .field("dlq", &self.scan.dlq)
-            .field("copies", &self.keys.len())
+            .field("copies", &self.copies.keys.len())
             .finish_non_exhaustive()
     }
 }

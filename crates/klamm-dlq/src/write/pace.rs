@@ -20,6 +20,11 @@ impl Pace {
         Self { gap: Duration::from_secs_f64(1.0 / rate), next: None }
     }
 
+    /// The earliest that [`Pace::take`] can give.
+    pub fn next(&self) -> Option<Instant> {
+        self.next
+    }
+
     /// When the next letter may go.
     pub fn take(&mut self, now: Instant) -> Instant {
         let due = self.next.map_or(now, |next| next.max(now.checked_sub(CATCH_UP).unwrap_or(now)));

@@ -11,11 +11,12 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::fence::Intent;
 use super::lock::Lock;
+use super::outcomes::Copies;
 use super::pace::Pace;
-use super::{Job, Outcomes, Selection, Signature, Tally};
+use super::{Job, Outcome, Outcomes, Selection, Signature, Tally};
 use crate::client::{Client, Dlq};
 use crate::error::{Error, Result};
-use crate::format::{Action, Envelope, Scribe, name};
+use crate::format::{Action, Envelope, LetterId, Scribe, name};
 use crate::ledger::Key;
 use crate::letter::{Facts, Format, Letter};
 use crate::topics::{self, Role, Shape};
@@ -49,9 +50,20 @@ pub struct Run<'a> {
     /// The letters and bytes sent since the last flush.
     unsettled: (usize, usize),
     /// The `sent` markers that wait for their copies to be acknowledged.
-    markers: Vec<(Destination, i32, HeaderBuf)>,
+    markers: Vec<Marker>,
     written: u64,
-    queued: Vec<Key>,
+    acknowledged: u64,
+    last: Option<LetterId>,
+    copies: Copies,
+}
+
+/// It has a key and a value only where it keeps a repair.
+struct Marker {
+    ledger: Destination,
+    partition: i32,
+    key: Option<Vec<u8>>,
+    value: Option<Vec<u8>>,
+    headers: HeaderBuf,
 }
 
 impl Dlq {
@@ -87,7 +99,9 @@ impl Dlq {
             unsettled: (0, 0),
             markers: Vec::new(),
             written: 0,
-            queued: Vec::new(),
+            acknowledged: 0,
+            last: None,
+            copies: Copies::new(self),
         })
     }
 }
@@ -136,22 +150,55 @@ impl Run<'_> {
         self.written
     }
 
+    /// How many of them the ledger is known to have.
+    #[doc(hidden)]
+    pub fn acknowledged(&self) -> u64 {
+        self.acknowledged
+    }
+
+    /// The letter that the last step wrote.
+    #[doc(hidden)]
+    pub fn last(&self) -> Option<LetterId> {
+        self.last
+    }
+
+    /// When the rate allows the next step.
+    #[doc(hidden)]
+    pub fn due(&self) -> Option<Instant> {
+        self.pace.as_ref()?.next()
+    }
+
+    /// How the copies written so far stand. Cancel-safe.
+    #[doc(hidden)]
+    pub async fn outcome(&mut self) -> Result<Outcome> {
+        self.copies.check(&mut self.selection.scan).await
+    }
+
     /// Waits for what was written to be acknowledged, and gives up the lock.
-    pub async fn finish(mut self) -> Result<(Tally, Outcomes)> {
+    pub async fn finish(self) -> Result<(Tally, Outcomes)> {
+        let (settled, tally, outcomes) = self.end().await;
+        settled.map(|()| (tally, outcomes))
+    }
+
+    /// As [`Run::finish`], but after a failure too it tells of the letters that were acknowledged.
+    #[doc(hidden)]
+    pub async fn end(mut self) -> (Result<()>, Tally, Outcomes) {
         let settled = self.settle().await;
         if settled.is_ok() {
             // If this fails, the next run only fences one that did not need it.
             let _ = self.lock.write(String::new()).await;
         }
         self.lock.release().await;
-        let tally = Tally { taken: self.written, ..self.selection.tally() };
-        settled.map(|()| (tally, Outcomes::new(self.selection.scan, self.queued)))
+        let tally = Tally { taken: self.acknowledged, ..self.selection.tally() };
+        self.copies.keys.truncate(self.acknowledged as usize);
+        (settled, tally, Outcomes { scan: self.selection.scan, copies: self.copies })
     }
 
     fn send(&mut self, letter: &Letter, key: Key, facts: &Facts<'_>, ledger: Destination, to: Option<Destination>) {
         let (original, now) = (letter.original_headers(), self.client.cluster.env().now_ms());
         let record = self.selection.record(letter, &original);
-        let unedited = letter.original(&original);
+        let is_repaired =
+            self.selection.repair(letter).is_some_and(|repair| repair.changes(letter.original(&original)));
         let Signature { operator, note } = self.selection.job.signature.clone();
         let mut entry = Envelope {
             // Another framework's origin does not tell one pass from the next, so its letters go by their place alone.
@@ -159,7 +206,7 @@ impl Run<'_> {
             redrives: facts.redrives,
             first_failure: facts.first_failure,
             previous: Some(letter.id()),
-            edited: facts.edited || self.selection.repair(letter).is_some_and(|repair| repair.changes(unedited)),
+            edited: facts.edited || is_repaired,
             operator,
             note,
             ..Envelope::default()
@@ -172,16 +219,22 @@ impl Run<'_> {
         match (self.selection.redrive(), to) {
             (_, Some(to)) => {
                 send_bare(&self.writer, &to, record, letter, facts, now);
-                let mut marker = HeaderBuf::default();
+                let mut headers = HeaderBuf::default();
                 entry.action = Some(Action::Sent);
                 entry.note.get_or_insert_with(|| format!("to {}", to.name()));
-                marker.extend(scribe.entry(None, &entry, now).headers);
-                self.markers.push((ledger, partition, marker));
+                let marker = scribe.entry(is_repaired.then_some(record), &entry, now);
+                headers.extend(marker.headers);
+                headers.push(name::SENT_TO, Some(to.name().as_bytes()));
+                if is_repaired {
+                    headers.push(name::SENT_REPAIRED, Some(b"true"));
+                }
+                let [key, value] = [marker.key, marker.value].map(|bytes| bytes.map(Into::into));
+                self.markers.push(Marker { ledger, partition, key, value, headers });
             }
             (Some(_), None) => {
                 (entry.action, entry.redrives) = (Some(Action::Redrive), facts.redrives.saturating_add(1));
                 self.writer.send(&ledger, partition, scribe.entry(Some(record), &entry, now), 0);
-                self.queued.push(key);
+                self.copies.keys.push(key);
             }
             (None, None) => {
                 entry.action = Some(Action::Discard);
@@ -191,21 +244,30 @@ impl Run<'_> {
         let bytes = [record.key, record.value, Some(record.headers.encoded())].into_iter().flatten().map(<[u8]>::len);
         self.unsettled = (self.unsettled.0 + 1, self.unsettled.1 + bytes.sum::<usize>());
         self.written += 1;
+        self.last = Some(letter.id());
     }
 
-    /// Cancel-safe.
-    async fn settle(&mut self) -> Result<()> {
+    /// Waits for what was written to be acknowledged. Cancel-safe.
+    #[doc(hidden)]
+    pub async fn settle(&mut self) -> Result<()> {
         self.flush().await?;
         if !self.markers.is_empty() {
             self.prove().await?;
             let timestamp = self.client.cluster.env().now_ms();
-            for (ledger, partition, marker) in self.markers.drain(..) {
-                let marker = Outgoing { timestamp, headers: marker.as_headers(), ..Outgoing::default() };
+            for Marker { ledger, partition, key, value, headers } in self.markers.drain(..) {
+                let marker = Outgoing {
+                    timestamp,
+                    key: key.as_deref(),
+                    value: value.as_deref(),
+                    headers: headers.as_headers(),
+                    ..Outgoing::default()
+                };
                 self.writer.send(&ledger, partition, marker, 0);
             }
             self.flush().await?;
         }
         self.unsettled = (0, 0);
+        self.acknowledged = self.written;
         Ok(())
     }
 
@@ -276,7 +338,7 @@ fn send_bare(writer: &Writer, to: &Destination, record: RecordRef<'_>, letter: &
 }
 
 /// The producer never gives up on a record. An operator would rather be told.
-pub(super) async fn flush(writer: &Writer) -> Result<()> {
+pub(crate) async fn flush(writer: &Writer) -> Result<()> {
     let deadline = Instant::now() + WRITE_PATIENCE;
     loop {
         tokio::select! {

@@ -22,14 +22,25 @@ pub struct Tally {
     pub taken: u64,
     /// Of those, the ones that a repair changes.
     pub edited: u64,
+    /// Of those, the ones that [do not say when they failed](crate::Facts::is_undated).
+    pub undated: u64,
     /// Those left because their record has reached the cap on redrives.
     pub at_cap: u64,
+    /// Those left because they are [older than their ledger](Scan::uncertain).
+    pub uncertain: u64,
     /// Those left because a later release wrote them.
     pub unreadable: u64,
     /// What the scan left out.
     pub passed: Passed,
     /// The topics that the letters, or their markers, go to.
     pub topics: Vec<String>,
+}
+
+impl Tally {
+    /// Those that passed the filter, whether they are taken or left.
+    pub fn matching(&self) -> u64 {
+        self.taken + self.at_cap + self.uncertain + self.unreadable
+    }
 }
 
 /// Gives the letters of a job, oldest first.
@@ -39,6 +50,8 @@ pub struct Selection<'a> {
     tally: Tally,
     /// The `max.message.bytes` of each topic written to, where it can be read.
     limits: BTreeMap<String, Option<i64>>,
+    /// The same, of each ledger that keeps the repairs which go to another topic.
+    ledger_limits: BTreeMap<String, Option<i64>>,
     /// The ledger topics known to be there.
     ledgers: Vec<String>,
 }
@@ -57,13 +70,16 @@ impl Dlq {
         if job.rate.is_some_and(|rate| !(rate >= super::pace::LEAST_RATE && rate.is_finite())) {
             return Err(Error::Refused(format!("the rate must be {} a second or more", super::pace::LEAST_RATE)));
         }
+        job.signature.check()?;
         // The limit counts the letters taken, so it is applied here and not in the scan.
         let mut filter = Filter { limit: None, ..job.filter.clone() };
         if filter.states.is_empty() {
             filter.states.push(State::Pending);
         }
         let (tally, limits, ledgers) = Default::default();
-        Ok(Selection { job, scan: self.scan(filter), tally, limits, ledgers })
+        let mut scan = self.scan(filter);
+        scan.is_limited = job.filter.limit.is_some();
+        Ok(Selection { job, scan, tally, limits, ledger_limits: BTreeMap::new(), ledgers })
     }
 }
 
@@ -81,9 +97,12 @@ impl<'a> Selection<'a> {
                 self.tally.unreadable += 1;
             } else if self.redrive().is_some_and(|redrive| self.scan.last.redrives >= redrive.max_redrives) {
                 self.tally.at_cap += 1;
+            } else if self.scan.last.is_uncertain && self.redrive().is_some_and(|redrive| !redrive.without_ledger) {
+                self.tally.uncertain += 1;
             } else {
                 self.check(&letter).await?;
                 self.tally.taken += 1;
+                self.tally.undated += u64::from(self.scan.last.is_undated);
                 return Ok(Some((letter, key)));
             }
         }
@@ -143,9 +162,19 @@ impl<'a> Selection<'a> {
         if repair.changes(letter.original(&original)) {
             self.tally.edited += 1;
             let size = size(self.record(letter, &original));
+            // The ledger keeps a repair that goes to another topic too. One that is yet to be made follows the DLQ.
+            if is_bare && !self.ledger_limits.contains_key(ledger) {
+                let shape = match Shape::find(&client.cluster, ledger).await? {
+                    None => Shape::find(&client.cluster, dlq).await?,
+                    found => found,
+                };
+                self.ledger_limits.insert(ledger.to_owned(), shape.and_then(|shape| shape.number("max.message.bytes")));
+            }
+            let limits = [(topic, self.limits[topic]), (ledger, self.ledger_limits.get(ledger).copied().flatten())];
             // A letter that was this large already got there compressed, and so will its copy.
-            if let Some(limit) =
-                self.limits[topic].filter(|limit| size > *limit && self::size(letter.record()) <= *limit)
+            let is_over = |(_, limit): &(&str, i64)| size > *limit && self::size(letter.record()) <= *limit;
+            if let Some((topic, limit)) =
+                limits.into_iter().filter_map(|(topic, limit)| Some((topic, limit?))).find(is_over)
             {
                 let label = &repair.label;
                 return Err(Error::Refused(format!(

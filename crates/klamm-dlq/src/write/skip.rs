@@ -56,6 +56,7 @@ impl Client {
 
     /// Writes the `skip` entry for a record that [`Client::held`] gave. It needs no lock: two do no more than one.
     pub async fn skip(&self, topics: &Topics, held: &Letter, signature: Signature) -> Result<()> {
+        signature.check()?;
         let (retry, record) = (self.retry_topic(topics).await?, held.record());
         let LetterId { topic_id, partition, offset } = held.id();
         let (timestamp, append_time) = (record.timestamp, record.append_time);

@@ -59,7 +59,9 @@ impl Restrictions {
             Restriction::FixedConfig(fixed) if fixed == name => {
                 Err(Refusal(PolicyViolation, format!("Config property '{name}' may not be set.")))
             }
-            Restriction::CappedConfig(capped, most) if capped == name && number.is_some_and(|it| !(0..=most).contains(&it)) => {
+            Restriction::CappedConfig(capped, most)
+                if capped == name && number.is_some_and(|it| !(0..=most).contains(&it)) =>
+            {
                 Err(Refusal(PolicyViolation, format!("Config property '{name}' exceeded its limit of {most}.")))
             }
             _ => Ok(()),

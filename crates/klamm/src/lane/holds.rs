@@ -73,7 +73,13 @@ pub(crate) struct Held {
 
 impl Holds {
     pub fn new(partition: TopicPartition, is_simulated: bool) -> Arc<Self> {
-        Arc::new(Self { partition, is_simulated, effects: 0.into(), watched: watch::Sender::new(0), state: Mutex::default() })
+        Arc::new(Self {
+            partition,
+            is_simulated,
+            effects: 0.into(),
+            watched: watch::Sender::new(0),
+            state: Mutex::default(),
+        })
     }
 
     /// Lets holds pause this feed.

@@ -61,7 +61,13 @@ pub(crate) async fn keep_measuring(board: Arc<Board>, cluster: Cluster, ledgers:
         let config = topic_config(&cluster, dlq).await.unwrap_or_default();
         let retention = config.get("retention.ms").and_then(|millis| millis.parse().ok()).map(Duration::from_millis);
         let source = topics.source().to_owned();
-        let measured = Measured { source: source.clone(), dlq: dlq.to_owned(), pending: pending.ok(), stored: backlog.stored(), retention };
+        let measured = Measured {
+            source: source.clone(),
+            dlq: dlq.to_owned(),
+            pending: pending.ok(),
+            stored: backlog.stored(),
+            retention,
+        };
         board.state().queues.insert(source, measured);
 
         // The wait also lets the last letters reach the log.

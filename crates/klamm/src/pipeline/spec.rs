@@ -126,7 +126,8 @@ impl Spec {
         let (group, mut sides) = (&self.source.group, SideTopics::new());
         for source in &self.source.topics {
             let names = self.dead_letters.names_for(source, group);
-            let topics = Topics::derive(source, group, &names, self.dead_letters.mode, &self.parking_lot)?.expiring_after(self.dead_letters.expiry);
+            let topics = Topics::derive(source, group, &names, self.dead_letters.mode, &self.parking_lot)?
+                .expiring_after(self.dead_letters.expiry);
             for name in topics.all() {
                 if self.consumes(name) {
                     return Err(Error::config(format!(

@@ -58,7 +58,9 @@ pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
     let ledgers = Ledgers::new(&cluster);
     let chores = FuturesUnordered::new();
     for topics in sides.values() {
-        chores.push(observe::pending::keep_measuring(board.clone(), cluster.clone(), ledgers.clone(), topics.clone()).boxed());
+        chores.push(
+            observe::pending::keep_measuring(board.clone(), cluster.clone(), ledgers.clone(), topics.clone()).boxed(),
+        );
         chores.push(trimming::keep_trimming(board.clone(), ledgers.clone(), topics.clone()).boxed());
     }
     let committer = Committer::new(member.clone(), board.clone());

@@ -70,7 +70,8 @@ async fn a_dead_shard_does_not_slow_the_others() {
 async fn refusals_that_come_at_any_rate_stop_cutting_it() {
     for (shape, latency) in [((1, 1), 70), ((12, 1), 200), ((3, 16), 800)] {
         // Each refusal still pauses its partition for a moment.
-        for (capacity, least) in [(AllButEvery(10), 0.8), (AllButEvery(4), 0.6), (Flaky(0.1), 0.8), (Flaky(0.02), 0.8)] {
+        for (capacity, least) in [(AllButEvery(10), 0.8), (AllButEvery(4), 0.6), (Flaky(0.1), 0.8), (Flaky(0.02), 0.8)]
+        {
             let scenario =
                 Scenario { latency: latency..latency + 1, ..Scenario::new(shape, &[(0, capacity)], 80, 6000) };
             let most = f64::from(shape.0) * shape.1 as f64 * 1000.0 / latency as f64;

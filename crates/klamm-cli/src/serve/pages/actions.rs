@@ -8,78 +8,120 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
 use klamm_dlq::Signature;
 
+use super::job::{find, page};
+use super::preview::{LEAST_RATE, known_operator};
 use super::{Answer, Problem, Shared, indexer, job_path};
-use crate::serve::jobs::{Job, Jobs, Order, Plan};
-use crate::serve::query::{Fields, Query};
-use crate::serve::{Console, now_ms};
+use crate::serve::jobs::{Job, Order, Preview, Stage};
+use crate::serve::plan::{Options, Plan};
+use crate::serve::query::Fields;
+use crate::serve::{Console, now_ms, work};
 
-/// One letter a minute or so. Anything slower is a slip.
-pub const LEAST_RATE: f64 = 0.01;
-
-pub fn plan(dlq: &str, fields: Fields) -> Result<Plan, Problem> {
-    let query = Query::new(&fields).map_err(Problem::bad)?;
-    // With no ids the query would take every letter.
-    if fields.get("selected").is_some() && query.ids.is_empty() {
-        return Err(Problem::bad("No letter is selected. Go back and tick at least one."));
-    }
-    let discards = match fields.get("verb") {
-        Some(verb @ ("redrive" | "discard")) => verb == "discard",
-        _ => return Err(Problem::bad("Say whether to redrive or to discard.")),
-    };
-    let limit = fields.number("limit").map_err(Problem::bad)?;
-    Ok(Plan { dlq: dlq.into(), fields, query, discards, limit, to: None, lifts_cap: false, edit: None })
+pub fn start(console: &Arc<Console>, plan: Plan, typed: Fields) -> Answer {
+    indexer(console, &plan.dlq)?;
+    Ok(Redirect::to(&job_path(&work::start(console, plan, typed)?.id)).into_response())
 }
 
-pub fn start(console: &Arc<Console>, plan: Plan) -> Answer {
-    indexer(console, &plan.dlq, None)?;
-    Ok(Redirect::to(&job_path(&Jobs::add(console, plan)?.id)).into_response())
+fn show(job: &Job) -> Answer {
+    Ok(Redirect::to(&job_path(&job.id)).into_response())
 }
 
-pub fn find(console: &Console, id: &str) -> Result<Arc<Job>, Problem> {
-    console.jobs.get(id).ok_or_else(|| {
-        Problem::missing("The console no longer has this job. Whatever it wrote is in each letter's history.")
-    })
+/// The same page, with what was typed and what is wrong with it.
+fn refuse(console: &Console, job: &Job, why: &str) -> Answer {
+    Ok((StatusCode::BAD_REQUEST, page(console, job, Some(why))).into_response())
 }
 
-/// The link has the filters, and the form the letters that are ticked.
 pub async fn preview(
     console: Shared,
     Path(dlq): Path<String>,
-    FromLink(filters): FromLink<Fields>,
-    Form(ticked): Form<Fields>,
+    FromLink(link): FromLink<Fields>,
+    Form(form): Form<Fields>,
 ) -> Answer {
-    start(&console, plan(&dlq, Fields([filters.0, ticked.0].concat()))?)
+    start(&console, Plan::new(&dlq, link, form).map_err(Problem::bad)?, Fields::default())
 }
 
 /// Previews the same letters with other options.
-pub async fn revise(console: Shared, Path(id): Path<String>, Form(fields): Form<Fields>) -> Answer {
-    let job = find(&console, &id)?;
-    let (limit, to) = (fields.number("limit").map_err(Problem::bad)?, fields.get("to").map(str::to_owned));
-    if job.progress().order.is_none() {
-        job.stop.cancel();
-    }
-    start(&console, Plan { limit, to, lifts_cap: fields.get("lift").is_some(), ..job.plan.clone() })
+pub async fn revise(console: Shared, Path(id): Path<String>, Form(typed): Form<Fields>) -> Answer {
+    preview_again(&console, &*find(&console, &id)?, typed)
 }
 
-pub async fn confirm(console: Shared, Path(id): Path<String>, Form(fields): Form<Fields>) -> Answer {
+fn preview_again(console: &Arc<Console>, job: &Job, typed: Fields) -> Answer {
+    // A job that has been confirmed in another tab keeps its own form.
+    let is_preview = job.progress().order.is_none();
+    if is_preview {
+        job.typed.lock().clone_from(&typed.filter(|name| name != "unconfirmed"));
+    }
+    let options = match Options::new(&typed) {
+        Ok(options) => options,
+        Err(why) => return refuse(console, job, &why),
+    };
+    if is_preview {
+        job.stop.cancel();
+    }
+    start(console, Plan { options, ..job.plan.clone() }, typed)
+}
+
+/// Previews the letters that a job left unwritten.
+pub async fn rest(console: Shared, Path(id): Path<String>) -> Answer {
+    let job = find(&console, &id)?;
+    let progress = job.progress();
+    let Some((rest, preview)) = progress.rest.filter(|rest| !rest.is_empty()).zip(progress.preview) else {
+        return show(&job);
+    };
+    let mut plan = Plan { dlq_id: Some(preview.dlq_id.clone()), ..job.plan.clone() };
+    plan.pick_again(rest);
+    let typed = job.typed.lock().filter(|name| name != "limit");
+    start(&console, plan, typed)
+}
+
+pub async fn confirm(console: Shared, Path(id): Path<String>, Form(typed): Form<Fields>) -> Answer {
     if !console.allows_writes {
         return Err(Problem(StatusCode::FORBIDDEN, "This console is read-only. Start it with --allow-writes.".into()));
     }
-    let (job, rate) = (find(&console, &id)?, fields.number::<f64>("rate").map_err(Problem::bad)?);
+    let job = find(&console, &id)?;
+    let progress = job.progress();
+    if progress.order.is_some() {
+        return show(&job);
+    }
+    job.typed.lock().clone_from(&typed);
+    let Some(preview) = progress.preview.filter(|_| progress.stage == Stage::Ready && !job.stop.is_cancelled()) else {
+        return show(&job);
+    };
+    let has_options = Options::NAMES.iter().any(|name| typed.exact(name).is_some());
+    if has_options && Options::new(&typed).ok().as_ref() != Some(&job.plan.options) {
+        return preview_again(&console, &job, typed.also("unconfirmed", "1"));
+    }
+    match order(&console, &job, &preview, &typed) {
+        Ok(order) => job.confirm(order),
+        Err(why) => return refuse(&console, &job, &why),
+    }
+    show(&job)
+}
+
+fn order(console: &Console, job: &Job, preview: &Preview, typed: &Fields) -> Result<Order, String> {
+    let rate = typed.number::<f64>("rate")?;
     if rate.is_some_and(|rate| !(rate >= LEAST_RATE && rate.is_finite())) {
-        return Err(Problem::bad(format!(
-            "The rate must be {LEAST_RATE} a second or more. Leave it empty for no limit."
-        )));
+        return Err(format!("The rate must be {LEAST_RATE} a second or more. Leave it empty for no limit."));
     }
-    let [operator, note] = ["operator", "note"].map(|name| fields.get(name).map(str::to_owned));
+    let [operator, note] = ["operator", "note"].map(|name| typed.get(name).map(str::to_owned));
+    let operator = if typed.exact("operator").is_some() { operator } else { known_operator(console) };
     if job.plan.discards && note.is_none() {
-        return Err(Problem::bad("A discard needs a note, so that the next person knows why."));
+        return Err("A discard needs a note, so that the next person knows why.".into());
     }
-    job.confirm(Order { rate, signature: Signature::new(operator, note), at: now_ms() });
-    Ok(Redirect::to(&job_path(&id)).into_response())
+    if job.plan.needs_name() && operator.is_none() {
+        return Err("A discard or a repair needs your name, so that the next person knows whom to ask.".into());
+    }
+    if preview.goes_by_record_time && typed.get("by-record-time").is_none() {
+        return Err("Until cannot tell when these letters failed. Tick that it may go by their records' times.".into());
+    }
+    let signature = Signature::new(operator, note);
+    signature.check().map_err(|error| format!("Nothing was written: {error}."))?;
+    Ok(Order { rate, signature, at: now_ms() })
 }
 
 pub async fn stop(console: Shared, Path(id): Path<String>) -> Answer {
-    find(&console, &id)?.stop.cancel();
-    Ok(Redirect::to(&job_path(&id)).into_response())
+    let job = find(&console, &id)?;
+    if !matches!(job.progress().stage, Stage::Waiting | Stage::Ended) {
+        job.stop.cancel();
+    }
+    show(&job)
 }

@@ -4,7 +4,7 @@ use axum::response::Response;
 use maud::{Markup, html};
 
 use super::frame::{NOW_AND_THEN, Page};
-use super::job::{badge, has_outcomes, title};
+use super::job::{badge, title};
 use super::parts::{SEARCH, ago, cut, icon, meter};
 use super::{Shared, job_path};
 use crate::serve::Console;
@@ -23,7 +23,7 @@ pub async fn show(console: Shared) -> Response {
                     td.name { a href=(job_path(&job.id)) { (title(job, progress)) } div.hint { (job.plan.dlq) } }
                     td { (badge(job, progress)) }
                     td.right data-label="Written" { (count(progress.written)) }
-                    td.right data-label="Recovered" { @if has_outcomes(job, progress) { (count(progress.recovered)) } @else { "–" } }
+                    td.right data-label="Recovered" { @if progress.has_outcomes(&job.plan) { (count(progress.outcome.recovered)) } @else { "–" } }
                     td.wide {
                         (cut(order.signature.operator.as_deref().unwrap_or("–"), 60))
                         @if let Some(note) = &order.signature.note { div.hint { (cut(note, 120)) } }

@@ -1,8 +1,9 @@
 //! Arrivals over time, as SVG. Widths are percentages, so the bars stretch and the text does not.
 
+use klamm_dlq::Filter;
 use maud::{Markup, html};
 
-use super::parts::clock;
+use super::parts::{MOMENT, clock};
 use crate::serve::index::{Glance, HOUR_MS, RECENT_HOURS};
 use crate::serve::now_ms;
 use crate::serve::query::Fields;
@@ -21,29 +22,29 @@ const TIME_LABELS: i64 = 8;
 const DAY_MS: i64 = 24 * HOUR_MS;
 
 /// Each bar links to its own letters.
-pub fn arrivals(arrivals: &Arrivals, path: &str, fields: &Fields) -> Markup {
-    let Arrivals { start, step, bars } = arrivals;
+pub fn arrivals(arrivals: &Arrivals, filter: &Filter, path: &str, fields: &Fields) -> Markup {
+    let Arrivals { start, step, bars, .. } = arrivals;
     let top = round_up(bars.iter().map(|bar| bar.iter().sum()).max().unwrap_or(0));
     let at = |place: f64| format!("{:.3}%", place * 100.0 / bars.len() as f64);
     let every = round_width(step * bars.len() as i64 / TIME_LABELS, *step);
-    let format = match (every, step * bars.len() as i64) {
-        (DAY_MS.., _) => "%b %-d",
-        (_, DAY_MS..) => "%b %-d %H:%M",
-        (60_000.., _) => "%H:%M",
+    let format = |time: i64| match every {
+        _ if time % DAY_MS == 0 => "%Y-%m-%d",
+        60_000.. => "%H:%M",
         _ => "%H:%M:%S",
     };
     html! {
         section #arrivals .card data-live {
-            header { h2 { "Arrivals" } span.hint { "Each bar is " (width(*step)) ". Times are UTC. Pick a bar to zoom in." } }
+            header { h2 { "Arrivals" } span.hint { "Each bar is " (width(*step)) ", from " (clock(*start, "%Y-%m-%d")) ". Times are UTC. Pick a bar to zoom in." } }
             div.chart { svg height=(ABOVE + HEIGHT + BELOW) role="group" aria-label="Letters by the time of their failure" {
                 @for y in [ABOVE, ABOVE + HEIGHT / 2.0, ABOVE + HEIGHT] { line x1="0" x2="100%" y1=(y + 0.5) y2=(y + 0.5) {} }
                 text x="0" y=(ABOVE - 5.0) { (letters(top)) }
                 @for (place, bar) in bars.iter().enumerate() {
                     @let (from, total) = (start + place as i64 * step, bar.iter().sum());
                     @if total > 0 {
-                        @let zoomed = fields.with("since", bound(from)).with("until", bound(from + step));
-                        a href=(zoomed.link(path)) tabindex="-1" {
-                            title { (letters(total)) " from " (clock(from, "%b %-d, %H:%M:%S")) }
+                        @let (since, until) = arrivals.bounds(place, filter);
+                        @let zoomed = fields.with("since", bound(since)).with("until", bound(until));
+                        a href=(zoomed.link(path)) tabindex="0" {
+                            title { (letters(total)) " from " (clock(from, MOMENT)) }
                             rect.slot x=(at(place as f64)) width=(at(1.0)) y=(ABOVE) height=(HEIGHT) {}
                             @for (colour, y, height) in stack(bar, top) {
                                 rect class={ "c" (colour) } x=(at(place as f64 + 0.1)) width=(at(0.8))
@@ -52,7 +53,7 @@ pub fn arrivals(arrivals: &Arrivals, path: &str, fields: &Fields) -> Markup {
                         }
                     }
                     @if from % every == 0 && ((bars.len() - place) as i64) * step > every / 2 {
-                        text.minor[from / every % 2 == 1] x=(at(place as f64)) y=(ABOVE + HEIGHT + 16.0) { (clock(from, format)) }
+                        text.minor[from / every % 2 == 1] x=(at(place as f64)) y=(ABOVE + HEIGHT + 16.0) { (clock(from, format(from))) }
                     }
                 }
             } }
@@ -71,8 +72,8 @@ fn stack(bar: &[u64], top: u64) -> Vec<(usize, f64, f64)> {
     bar.iter().enumerate().filter(|(_, count)| **count > 0).map(piece).collect()
 }
 
-fn bound(ms: i64) -> String {
-    time(ms).unwrap_or_default().replace(".000Z", "Z")
+fn bound(ms: Option<i64>) -> String {
+    ms.and_then(time).unwrap_or_default().replace(".000Z", "Z")
 }
 
 /// To a number with one digit that is not 0.

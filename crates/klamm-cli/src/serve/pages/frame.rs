@@ -16,11 +16,12 @@ pub struct Page {
     trail: Vec<(String, String)>,
     refresh: Option<u32>,
     phase: String,
+    address: Option<String>,
 }
 
 impl Page {
     pub fn new(title: impl Into<String>, body: Markup) -> Self {
-        Self { title: title.into(), body, trail: Vec::new(), refresh: None, phase: String::new() }
+        Self { title: title.into(), body, trail: Vec::new(), refresh: None, phase: String::new(), address: None }
     }
 
     /// Adds a link to the way back.
@@ -32,6 +33,11 @@ impl Page {
     /// The script replaces the page when its `phase` changes, and otherwise only the parts marked `data-live`.
     pub fn live(self, refresh: u32, phase: impl ToString) -> Self {
         Self { refresh: Some(refresh), phase: phase.to_string(), ..self }
+    }
+
+    /// Where the answer to a form can be asked for again. The script puts that into the browser's history.
+    pub fn at(self, address: Option<String>) -> Self {
+        Self { address, ..self }
     }
 
     /// With no console, it says nothing of the cluster.
@@ -55,7 +61,8 @@ impl Page {
                         @if let Some(console) = console { (bar(console)) }
                     }
                     p #offline role="alert" hidden { "The console does not answer. What you see may be out of date." }
-                    main data-refresh=[self.refresh] data-phase=(self.phase) {
+                    p #behind role="status" hidden {}
+                    main data-refresh=[self.refresh] data-phase=(self.phase) data-address=[self.address] {
                         @if !self.trail.is_empty() {
                             nav.trail aria-label="Back to" {
                                 a href="/" { "Queues" }
@@ -81,5 +88,6 @@ fn bar(console: &Console) -> Markup {
         } @else {
             span.badge title="Start the console with --allow-writes to redrive, repair and discard" { "Read-only" }
         }
+        @if console.guard.token.is_some() { form method="post" action="/sign-out" { button.small { "Sign out" } } }
     }
 }

@@ -1,90 +1,22 @@
 //! One letter: its error, payload, headers and history.
 
-use std::sync::Arc;
-
-use anyhow::Context;
 use axum::extract::Path;
-use axum::response::Response;
-use klamm_client::batch::{Headers, RecordRef};
-use klamm_dlq::{Action, Dlq, Event, Filter, Format, Letter, State};
+use klamm_dlq::{Format, Letter, State};
 use maud::{Markup, html};
-use tokio::task::JoinSet;
 
-use super::frame::{Page, SOON};
-use super::parts::{action, ago, block, cut, line, moment, payload, state, unread};
-use super::{Answer, Problem, Shared, indexer, letter_path, queue_path};
-use crate::args::letter_id;
-use crate::dlq::{OPEN_STATES, origin};
-use crate::file::id;
-use crate::payload::{Parts, Side, text_or_hex};
-use crate::serve::Console;
+use super::found::Found;
+use super::frame::{NOW_AND_THEN, Page};
+use super::parts::{ago, block, cut, headers, lag, line, moment, payload, state};
+use super::{Answer, Shared, queue_path};
+use crate::dlq::origin;
+use crate::file::{compact, id};
+use crate::payload::{Side, text_or_hex};
 use crate::serve::query::Fields;
 use crate::serve::shown::Shown;
+use crate::term::escape;
 
-/// More headers, and more of each, than anyone reads.
-const SHOWN_HEADERS: usize = 200;
-const HEADER_BYTES: usize = 500;
-
-pub struct Found {
-    pub dlq: Dlq,
-    pub letter: Letter,
-}
-
-impl Found {
-    /// The inner error is the page to show until the index is there.
-    pub async fn new(console: &Console, name: &str, id: &str) -> Result<Result<Self, Response>, Problem> {
-        let (partition, offset) = letter_id(id).map_err(Problem::missing)?;
-        let status = indexer(console, name, None)?.recent().await;
-        let Some(index) = &status.index else {
-            let page = Page::new(name, unread("Reading the letters", &status)).under(name, queue_path(name));
-            return Ok(Err(page.live(SOON, "unread").render(Some(console))));
-        };
-        let dlq = index.dlq.through(&console.client);
-        let letter = match index.row(partition, offset) {
-            Some(row) => dlq.letters_at(&[(partition, offset, row.state)]).await?.pop(),
-            // A duplicate, or a letter for which the index has no room. Its state takes a reading of the ledger.
-            None => {
-                let mut filter = Filter::default();
-                filter.ids.insert((partition, offset));
-                let mut scan = index.dlq.scan(filter);
-                at_length(console, async move { scan.next().await }).await?
-            }
-        };
-        let gone =
-            || Problem::missing(format!("{name} has no letter {partition}:{offset}. Retention may have taken it."));
-        Ok(Ok(Self { dlq, letter: letter.ok_or_else(gone)? }))
-    }
-
-    pub fn path(&self) -> String {
-        letter_path(self.dlq.name(), self.letter.id().partition, self.letter.id().offset)
-    }
-
-    pub fn is_open(&self) -> bool {
-        OPEN_STATES.contains(&self.letter.state())
-    }
-
-    /// The fields that select this letter alone.
-    pub fn fields(&self) -> Fields {
-        Fields::default().with("state", self.letter.state()).with("id", id(self.letter.id()))
-    }
-
-    /// The key or value, or what would take its place.
-    pub async fn shown(&self, console: &Console, side: Side, bytes: Option<&[u8]>) -> Shown {
-        let headers = self.letter.original_headers();
-        let record = RecordRef { key: bytes, value: bytes, headers: headers.as_headers(), ..self.letter.record() };
-        Shown::new(&mut console.payloads(), &Parts::new(&self.letter, record), side, bytes).await
-    }
-}
-
-/// Runs a long read away from the thread that makes the pages. It ends if the browser goes away.
-async fn at_length<T: Send + 'static>(
-    console: &Console,
-    read: impl Future<Output = klamm_dlq::Result<T>> + Send + 'static,
-) -> Result<T, Problem> {
-    let mut task = JoinSet::new();
-    task.spawn_on(read, &console.workers);
-    Ok(task.join_next().await.context("the read was not started")?.context("the read was cut short")??)
-}
+/// A longer key makes too long a link.
+const KEY_BYTES: usize = 500;
 
 pub async fn show(console: Shared, Path((name, id)): Path<(String, String)>) -> Answer {
     let found = match Found::new(&console, &name, &id).await? {
@@ -92,25 +24,35 @@ pub async fn show(console: Shared, Path((name, id)): Path<(String, String)>) -> 
         Err(waiting) => return Ok(waiting),
     };
     let (letter, path, title) = (&found.letter, found.path(), format!("Letter {}", self::id(found.letter.id())));
-    let key = found.shown(&console, Side::Key, letter.key()).await;
-    let value = found.shown(&console, Side::Value, letter.value()).await;
-    let preview = |verb| found.fields().with("verb", verb).link(&format!("{}/preview", queue_path(&name)));
+    let (key, value) = tokio::join!(
+        found.shown(&console, Side::Key, letter.key()),
+        found.shown(&console, Side::Value, letter.value())
+    );
+    let preview = |verb| {
+        let fields = Fields::default().with("state", letter.state()).with("verb", verb).with("selected", 1);
+        fields.link(&format!("{}/preview", queue_path(&name)))
+    };
     let body = html! {
-        header.title {
-            div { h1 { (title) " " (state(letter.state())) } p.hint { "Failed " (ago(letter.timestamp())) } }
-            div.actions {
+        div #notices .stack data-live { (lag(&found.status)) }
+        header #heading .title data-live {
+            div {
+                h1 { (title) " " (state(letter.state())) }
+                p.hint { @if letter.facts().is_undated { "Its record was produced " } @else { "Failed " } (ago(letter.timestamp())) }
+            }
+            form.actions method="post" {
+                input type="hidden" name="id" value=(self::id(letter.id()));
+                input type="hidden" name="dlq_id" value=(found.dlq.topic_id());
                 @if found.is_open() {
-                    (action(&preview("redrive"), "primary", "Redrive…"))
+                    button.primary formaction=(preview("redrive")) { "Redrive…" }
                     a.button href={ (path) "/repair" } { "Repair…" }
                 }
-                @if letter.state() == State::Pending { (action(&preview("discard"), "danger", "Discard…")) }
+                @if letter.state() == State::Pending { button.danger formaction=(preview("discard")) { "Discard…" } }
             }
         }
         div.columns {
             div.stack {
                 (error(letter))
-                (payload("Value", &value))
-                (payload("Key", &key))
+                div #payloads .stack data-live { (payload("Value", &value)) (payload("Key", &key)) }
                 section.card {
                     header { h2 { "Headers" } }
                     (headers(letter.original_headers().as_headers()))
@@ -118,15 +60,21 @@ pub async fn show(console: Shared, Path((name, id)): Path<(String, String)>) -> 
                 }
             }
             div.stack {
-                (facts(&name, letter))
+                (facts(&name, letter, &key))
                 section.card {
                     header { h2 { "History" } }
-                    div #history data-load={ (path) "/history" } { p.hint { a href={ (path) "/history" } { "Reading the ledger…" } } }
+                    div #history data-load={ (path) "/history" } data-version=(found.index.changed_at) {
+                        p.hint { a href={ (path) "/history" } { "Reading the ledger…" } }
+                    }
                 }
             }
         }
     };
-    Ok(Page::new(title, body).under(&name, queue_path(&name)).render(Some(&console)))
+    // In a new topic of this name, the same address is another letter.
+    Ok(Page::new(title, body)
+        .under(&name, queue_path(&name))
+        .live(NOW_AND_THEN, found.dlq.topic_id())
+        .render(Some(&console)))
 }
 
 fn error(letter: &Letter) -> Markup {
@@ -146,10 +94,11 @@ fn error(letter: &Letter) -> Markup {
     }
 }
 
-fn facts(dlq: &str, letter: &Letter) -> Markup {
+fn facts(dlq: &str, letter: &Letter, key: &Shown) -> Markup {
     let facts = letter.facts();
-    let key =
-        letter.key().and_then(|key| str::from_utf8(key).ok()).filter(|key| (1..HEADER_BYTES).contains(&key.len()));
+    let printed =
+        |bytes| if key.is_json { compact(&key.text) } else { escape(&text_or_hex(Some(bytes), KEY_BYTES)).into() };
+    let key = letter.key().filter(|key| key.len() < KEY_BYTES).map(printed);
     let written = facts.origin.as_ref().map(|origin| origin.timestamp).filter(|time| *time >= 0);
     html! {
         section.card {
@@ -158,7 +107,7 @@ fn facts(dlq: &str, letter: &Letter) -> Markup {
                 dt { "Origin" } dd { code { (line(&origin(letter))) } }
                 @if let Some(group) = facts.group { dt { "Group" } dd { (line(group)) } }
                 @if let Some(time) = written { dt { "Produced" } dd { (moment(time)) } }
-                dt { "Failed" } dd { (moment(letter.timestamp())) }
+                dt { "Failed" } dd { @if facts.is_undated { "At or after " } (moment(letter.timestamp())) }
                 @if let Some(attempts) = facts.attempts { dt { "Attempts" } dd { (attempts) } }
                 dt { "Redrives" } dd { (facts.redrives) @if facts.edited { ", with an edited payload" } }
                 @if let Some(schema) = facts.schema_id { dt { "Schema id" } dd { (line(schema)) } }
@@ -167,57 +116,6 @@ fn facts(dlq: &str, letter: &Letter) -> Markup {
             @if let Some(key) = key {
                 footer { a href=(Fields::default().with("state", "all").with("key", key).link(&queue_path(dlq))) { "All letters with this key" } }
             }
-        }
-    }
-}
-
-fn headers(headers: Headers<'_>) -> Markup {
-    let text = |bytes| cut(&text_or_hex(bytes, HEADER_BYTES / 2), HEADER_BYTES);
-    html! {
-        @if headers.is_empty() { p.hint { "The record had none." } } @else {
-            dl.facts.headers { @for (name, value) in headers.iter().take(SHOWN_HEADERS) { dt { (text(Some(name))) } dd { (text(value)) } } }
-            @if headers.len() > SHOWN_HEADERS { p.hint { "And " (headers.len() - SHOWN_HEADERS) " more." } }
-        }
-    }
-}
-
-/// A page of its own, since it may take a reading of the whole DLQ. The script puts it into the letter's.
-pub async fn history(console: Shared, Path((name, id)): Path<(String, String)>) -> Answer {
-    let found = match Found::new(&console, &name, &id).await? {
-        Ok(found) => Arc::new(found),
-        Err(waiting) => return Ok(waiting),
-    };
-    let (own, client) = (found.clone(), console.queues.client().clone());
-    let events = at_length(&console, async move { own.dlq.through(&client).quick_history(&own.letter).await }).await?;
-    let body = html! {
-        section.card {
-            header { h1 { "History" } }
-            div #history { ol.history { @for event in &events { (step(&name, event)) } } }
-        }
-    };
-    Ok(Page::new("History", body).under(&name, queue_path(&name)).under(id, found.path()).render(Some(&console)))
-}
-
-fn step(dlq: &str, event: &Event) -> Markup {
-    let (class, verb) = match event.action {
-        None => ("pending", "Failed"),
-        Some(Action::Redrive) if event.edited => ("queued", "Redriven with an edited payload"),
-        Some(Action::Redrive) => ("queued", "Redriven"),
-        Some(Action::Done) => ("recovered", "Recovered"),
-        Some(Action::Discard) => ("", "Discarded"),
-        Some(Action::Sent) => ("", "Sent to another topic"),
-        Some(Action::Skip) => ("", "Skipped"),
-        Some(action) => ("", action.as_str()),
-    };
-    html! {
-        li class=(class) {
-            b { (verb) }
-            @if let (None, Some(letter)) = (event.action, event.letter) {
-                " as " a href=(letter_path(dlq, letter.partition, letter.offset)) { (id(letter)) }
-            }
-            @if let Some(operator) = &event.operator { " by " (line(operator)) }
-            div.hint { (moment(event.time)) }
-            @if !event.detail.is_empty() { div { (line(&event.detail)) } }
         }
     }
 }

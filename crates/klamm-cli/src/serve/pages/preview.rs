@@ -3,16 +3,20 @@
 use klamm_dlq::Redrive;
 use maud::{Markup, html};
 
-use super::actions::LEAST_RATE;
 use super::job_path;
 use super::parts::{ago, cut, line, number, payload, tile};
 use crate::payload::Decoding;
+use crate::select::uncertain;
 use crate::serve::Console;
 use crate::serve::jobs::{Job, Preview};
-use crate::term::{age, count, letters};
+use crate::serve::plan::Options;
+use crate::term::{age, count, letters, login_name};
 
 /// Slow enough for most services. The person at the form knows better.
-const SUGGESTED_RATE: u32 = 200;
+const SUGGESTED_RATE: &str = "200";
+
+/// One letter a minute or so. Anything slower is a slip.
+pub const LEAST_RATE: f64 = 0.01;
 
 pub fn findings(job: &Job, preview: &Preview) -> Markup {
     let (plan, tally) = (&job.plan, &preview.tally);
@@ -21,11 +25,11 @@ pub fn findings(job: &Job, preview: &Preview) -> Markup {
         [(invalid, "would not"), (unframed, "name no schema and are not JSON"), (unknown, "could not be checked")];
     let rest: Vec<_> = rest.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{} {what}", count(*n))).collect();
     let decoding = html! { span.good[valid == tally.taken].bad[invalid > 0] { (count(valid)) } };
-    let which = if plan.limit.is_some() { "the oldest of" } else { "of" };
+    let which = if plan.options.limit.is_some() { "the oldest of" } else { "of" };
     html! {
         dl.tiles {
             (tile("Letters", number(tally.taken), format_args!("{which} {} matching", count(preview.matching))))
-            (tile("The newest failed", ago(preview.failed.1), format_args!("the oldest {} ago", age(preview.failed.0))))
+            (tile(if tally.undated > 0 { "The newest record" } else { "The newest failed" }, ago(preview.failed.1), format_args!("the oldest {} ago", age(preview.failed.0))))
             @if !plan.discards {
                 (tile("Would decode now", decoding, if rest.is_empty() { "all of them".into() } else { rest.join(", ") }))
                 @let seen = if preview.to.is_some() { "every group that reads it sees them" } else { "no other group sees them" };
@@ -35,8 +39,7 @@ pub fn findings(job: &Job, preview: &Preview) -> Markup {
         @if let Some(to) = preview.to.as_ref().filter(|_| !plan.discards) {
             p.notice.warn { b { "Every group that reads " (line(to)) " will see these records again." } }
         }
-        (left_out(job, preview))
-        @if preview.reopened > 0 { p.notice.warn { "This takes " (letters(preview.reopened)) " that somebody had discarded or sent." } }
+        (remarks(preview))
         @if let Some(edit) = &plan.edit {
             @if tally.edited == 0 { p.notice.warn { "The repair changes nothing, so the record is redriven as it was." } }
             div.columns.even { (payload("Now", &edit.before)) (payload("Repaired", &edit.after)) }
@@ -55,69 +58,116 @@ pub fn findings(job: &Job, preview: &Preview) -> Markup {
     }
 }
 
-pub fn left_out(job: &Job, Preview { tally, matching, .. }: &Preview) -> Markup {
-    let closed = (job.plan.query.ids.len() as u64).saturating_sub(*matching);
+pub fn remarks(Preview { tally, absent, cautions, .. }: &Preview) -> Markup {
     html! {
+        @for caution in cautions { p.notice.warn { (caution) } }
         @if tally.at_cap > 0 {
             p.notice.warn {
                 "Left out: " (letters(tally.at_cap)) " redriven " (Redrive::default().max_redrives)
                 " times already. The options below lift that cap."
             }
         }
+        @if tally.uncertain > 0 {
+            p.notice.warn { (uncertain(tally.uncertain)) " They are left out. The options below take them, even those that have run before." }
+        }
         @if tally.unreadable > 0 { p.notice.warn { "Left out: " (letters(tally.unreadable)) " that a later release wrote. Upgrade klamm." } }
-        @if closed > 0 { p.notice.warn { "Left out: " (letters(closed)) " that somebody has acted on, or that retention has taken." } }
+        @if *absent > 0 { p.notice.warn { "Left out: " (letters(*absent)) " that somebody has acted on, that retention has taken, or that another filter excludes." } }
     }
 }
 
-/// What changes the letters taken, or where they go, and so needs a new preview.
-pub fn options(job: &Job, is_open: bool) -> Markup {
+/// Whoever reaches a console with no token sits at the machine that runs it.
+pub fn known_operator(console: &Console) -> Option<String> {
+    console.guard.token.is_none().then(login_name).flatten()
+}
+
+/// One form, so that each button sends all that was typed. With no preview it can only ask for another.
+pub fn form(console: &Console, job: &Job, preview: Option<&Preview>, back: &str) -> Markup {
     let plan = &job.plan;
+    let path = job_path(&job.id);
+    let typed = job.typed.lock().clone();
+    let operator = typed.exact("operator").map(str::to_owned).or_else(|| known_operator(console));
+    let rate = typed.exact("rate").unwrap_or(SUGGESTED_RATE);
+    let taken = preview.map_or(0, |preview| preview.tally.taken);
+    let is_open = preview.is_none_or(|preview| preview.tally.at_cap + preview.tally.uncertain > 0)
+        || plan.options != Options::default();
     html! {
-        details.card.options open[is_open] {
-            summary { "Options" }
-            form.fields method="post" action={ (job_path(&job.id)) "/revise" } {
-                label { "Only the oldest" input type="number" name="limit" min="1" value=[plan.limit] placeholder="All"; }
-                @if !plan.discards {
-                    label { "Send to another topic" input name="to" value=[&plan.to] placeholder="The group's retry topic" autocomplete="off"; }
-                    label.tick { input type="checkbox" name="lift" checked[plan.lifts_cap]; "Lift the cap on redrives" }
+        form.stack method="post" action={ (path) "/confirm" } data-keep=(path) autocomplete="off" {
+            section.card.confirm {
+                header { h2 { "Confirm" } span.hint { "Your name and note go into each letter's history." } }
+                @if !console.allows_writes {
+                    p.notice.warn { "This console is read-only. Start it with " code { "--allow-writes" } " to go on." }
                 }
-                button { "Preview again" }
+                fieldset.fields disabled[!console.allows_writes] {
+                    @if !plan.discards {
+                        label hidden[taken == 1] {
+                            "Letters a second"
+                            input type="number" name="rate" min=[(taken > 1).then_some(LEAST_RATE)] step="any" value=(rate)
+                                placeholder="No limit" data-letters=[(taken > 1).then_some(taken)];
+                        }
+                    }
+                    label { "Your name" input name="operator" value=[operator] required[plan.needs_name()] autocomplete="name"; }
+                    label.long {
+                        "Note"
+                        input name="note" value=[typed.exact("note")] required[plan.discards]
+                            placeholder=(if plan.discards { "Why they are not needed" } else { "What was fixed" });
+                    }
+                    @if preview.is_some_and(|preview| preview.goes_by_record_time) {
+                        label.tick {
+                            input type="checkbox" name="by-record-time" required checked[typed.get("by-record-time").is_some()];
+                            "Go by the records' times"
+                        }
+                    }
+                }
+                @if preview.is_some() {
+                    footer {
+                        span #unpreviewed .bad hidden { "The options have changed. Preview again to go on." }
+                        @if plan.discards {
+                            span.hint { "While they are in the DLQ, they can still be redriven." }
+                        } @else { span #estimate .hint {} }
+                        div.actions {
+                            a.button href=(back) { "Cancel" }
+                            button.primary.danger[plan.discards] disabled[!console.allows_writes] data-confirms[console.allows_writes] {
+                                @if plan.discards { "Discard " } @else { "Redrive " } (letters(taken))
+                            }
+                        }
+                    }
+                }
+            }
+            details.card.options open[is_open] {
+                summary { "Options" }
+                (options(job, preview))
             }
         }
     }
 }
 
-pub fn confirmation(console: &Console, job: &Job, taken: u64, back: &str) -> Markup {
-    // Whoever reaches a console with no token sits at the machine that runs it.
-    let operator = std::env::var("USER").ok().filter(|_| console.guard.token.is_none());
-    let discards = job.plan.discards;
+/// Each has the value that the preview was made with, so that the script can tell a change.
+fn options(job: &Job, preview: Option<&Preview>) -> Markup {
+    let Options { limit, to, lifts_cap, without_ledger } = &job.plan.options;
+    let typed = job.typed.lock();
+    let limit = limit.map(|limit| limit.to_string()).unwrap_or_default();
+    let to = to.as_deref().unwrap_or_default();
+    let is_ticked = |name, planned| if typed.exact("limit").is_some() { typed.get(name).is_some() } else { planned };
     html! {
-        form.card.confirm method="post" action={ (job_path(&job.id)) "/confirm" } {
-            header { h2 { "Confirm" } span.hint { "Your name and note go into each letter's history." } }
-            @if !console.allows_writes {
-                p.notice.warn { "This console is read-only. Start it with " code { "--allow-writes" } " to go on." }
+        div.fields {
+            label {
+                "Only the oldest"
+                input type="number" name="limit" min="1" value=(typed.exact("limit").unwrap_or(&limit)) data-planned=(limit) placeholder="All";
             }
-            fieldset.fields disabled[!console.allows_writes] {
-                @if !discards && taken > 1 {
-                    label {
-                        "Letters a second"
-                        input type="number" name="rate" min=(LEAST_RATE) step="any" value=(SUGGESTED_RATE) placeholder="No limit" data-letters=(taken);
-                    }
+            @if !job.plan.discards {
+                label {
+                    "Send to another topic"
+                    input name="to" value=(typed.exact("to").unwrap_or(to)) data-planned=(to) placeholder="The group's retry topic";
                 }
-                label { "Your name" input name="operator" value=[operator] maxlength="200" autocomplete="name"; }
-                label.long { "Note" input name="note" maxlength="900" required[discards] placeholder=(if discards { "Why they are not needed" } else { "What was fixed" }); }
-            }
-            footer {
-                @if discards {
-                    span.hint { "They stay in the DLQ until they expire, and can still be redriven." }
-                } @else { span #estimate .hint {} }
-                div.actions {
-                    a.button href=(back) { "Cancel" }
-                    button.primary.danger[discards] disabled[!console.allows_writes] {
-                        @if discards { "Discard " } @else { "Redrive " } (letters(taken))
+                label.tick { input type="checkbox" name="lift" checked[is_ticked("lift", *lifts_cap)] data-planned=(lifts_cap); "Lift the cap on redrives" }
+                @if *without_ledger || preview.is_some_and(|preview| preview.tally.uncertain > 0) {
+                    label.tick {
+                        input type="checkbox" name="without-ledger" checked[is_ticked("without-ledger", *without_ledger)] data-planned=(without_ledger);
+                        "Take letters that are older than their ledger"
                     }
                 }
             }
+            button #revise formaction={ (job_path(&job.id)) "/revise" } formnovalidate { "Preview again" }
         }
     }
 }

@@ -8,12 +8,12 @@ use klamm_dlq::State;
 use maud::{Markup, html};
 
 use super::frame::{NOW_AND_THEN, Page, SOON};
-use super::parts::{DONE, SEARCH, action, ago, cut, expiry, icon, line, meter, time_left, unread};
+use super::parts::{DONE, SEARCH, action, ago, cut, expiry, icon, lag, line, meter, stored, time_left, unread};
+use super::view::View;
 use super::{Answer, Shared, activity, chart, filters, indexer, letters, overview, queue_path};
-use crate::dlq::OPEN_STATES;
-use crate::serve::index::Index;
+use crate::select::{expired, time_doubts, uncertain};
 use crate::serve::indexer::Status;
-use crate::serve::query::{FILTERS, Fields, Query};
+use crate::serve::query::{Fields, Query};
 use crate::serve::report::{COLOURS, Report};
 use crate::serve::{Console, now_ms};
 use crate::term::{self, age, count};
@@ -24,45 +24,32 @@ const SHOWN_GROUPS: usize = 8;
 /// Enough letters to show whether a fix works.
 const TRIAL: u64 = 10;
 
-/// A pass that has taken this long is waiting for a broker.
-const STALE_MS: i64 = 30_000;
-
-/// What the parts of the page are made from.
-pub struct View<'a> {
-    pub dlq: &'a str,
-    pub path: &'a str,
-    pub fields: &'a Fields,
-    pub query: &'a Query,
-    pub index: &'a Index,
-    pub report: &'a Report,
-}
-
-impl View<'_> {
-    pub fn can_redrive(&self) -> bool {
-        self.query.state.is_some_and(|state| OPEN_STATES.contains(&state))
-    }
-
-    pub fn can_discard(&self) -> bool {
-        self.query.state == Some(State::Pending)
-    }
-
-    pub fn preview_link(&self, fields: &Fields, verb: &str) -> String {
-        fields.with("verb", verb).link(&format!("{}/preview", self.path))
-    }
-}
-
 pub async fn show(console: Shared, Path(dlq): Path<String>, Form(fields): Form<Fields>) -> Answer {
-    let (whole, path, query) = (indexer(&console, &dlq, None)?, queue_path(&dlq), Query::new(&fields));
-    let search = query.as_ref().ok().and_then(|query| query.error.as_deref());
-    let (status, whole) = (indexer(&console, &dlq, search)?.recent().await, whole.status());
-    let top = html! { (heading(&dlq, &whole)) (notices(&console, &dlq, &status)) };
+    let whole = indexer(&console, &dlq)?.recent().await;
+    let path = queue_path(&dlq);
+    let query = match fields.get("limit") {
+        Some(_) => Err("A page has no limit. To act on the oldest few, use the options of a preview.".into()),
+        None => Query::new(&fields),
+    };
+    let search = query.as_ref().ok().and_then(|query| console.queues.search(&dlq, query, &whole));
+    let status = match &search {
+        Some(search) => search.recent().await,
+        None => whole.clone(),
+    };
+    let doubts = query.as_ref().ok().zip(status.index.as_ref()).map(|(query, index)| {
+        let (until, since) = query.undated(index, |state| query.has_state(state));
+        time_doubts(until, since)
+    });
+    let top = html! { (heading(&dlq, &whole)) (notices(&console, &dlq, &status, &doubts.unwrap_or_default())) };
     let form = filters::form(whole.index.as_deref(), &path, &fields);
 
     let (query, index) = match (&query, &status.index) {
         (Ok(query), Some(index)) => (query, index),
         (Err(why), _) => {
             let page = Page::new(&dlq, html! { (top) (form) p.notice.bad role="alert" { (line(why)) } });
-            return Ok((StatusCode::BAD_REQUEST, page.render(Some(&console))).into_response());
+            return Ok(
+                (StatusCode::BAD_REQUEST, page.live(NOW_AND_THEN, "refused").render(Some(&console))).into_response()
+            );
         }
         (_, None) => {
             let doing = if search.is_some() { "Searching every letter" } else { "Reading the letters" };
@@ -72,14 +59,14 @@ pub async fn show(console: Shared, Path(dlq): Path<String>, Form(fields): Form<F
     };
     let report = Report::new(index, query, now_ms());
     let view = View { dlq: &dlq, path: &path, fields: &fields, query, index, report: &report };
-    let table = letters::table(&console, &view).await;
+    let table = letters::table(&console, &view, &status).await;
     let body = html! {
         (top)
         (filters::tabs(&report.states, query, &path, &fields))
         (form)
-        @if report.total == 0 { (nothing(&view)) } @else {
+        @if report.total == 0 { (nothing(&view, &status)) } @else {
             (actions(&view))
-            (chart::arrivals(&report.arrivals, &path, &fields))
+            (chart::arrivals(&report.arrivals, &query.filter, &path, &fields))
             (groups(&view))
             (table)
         }
@@ -97,24 +84,22 @@ fn heading(dlq: &str, status: &Status) -> Markup {
             @if let Some(oldest) = status.index.as_ref().and_then(|index| index.pending().oldest) {
                 dl.brief {
                     div { dt { "Oldest pending" } dd { (age(oldest)) } }
-                    div { dt { "Expires in" } dd { (expiry(time_left(status))) } }
+                    div { dt { "Stored" } dd { (count(stored(status))) } }
+                    @if let left @ Some(_) = time_left(status) { div { dt { "Expires in" } dd { (expiry(left)) } } }
                 }
             }
         }
     }
 }
 
-fn notices(console: &Console, dlq: &str, status: &Status) -> Markup {
-    let is_stale = status.fault.is_some() || now_ms() - status.read_at > STALE_MS + console.queues.refresh_ms();
+fn notices(console: &Console, dlq: &str, status: &Status, doubts: &[String]) -> Markup {
     html! {
         div #notices .stack data-live {
+            (lag(status))
+            @for doubt in doubts { p.notice.warn { (doubt) } }
             @if let Some(index) = &status.index {
-                @if is_stale {
-                    p.notice.bad role="alert" {
-                        b { "This is how the DLQ stood " (ago(status.read_at)) ". " }
-                        (line(status.fault.as_deref().unwrap_or("The console is waiting for Kafka.")))
-                    }
-                }
+                @if index.expired > 0 { p.notice.warn { (expired(index.expired)) } }
+                @if index.uncertain > 0 { p.notice.warn { (uncertain(index.uncertain)) } }
                 @if status.unread > 0 {
                     p.notice.warn {
                         b { "Up to " (term::letters(status.unread)) " more did not fit in the index. " }
@@ -130,44 +115,44 @@ fn notices(console: &Console, dlq: &str, status: &Status) -> Markup {
     }
 }
 
-fn is_filtered(fields: &Fields) -> bool {
-    FILTERS.iter().any(|(name, _)| fields.get(name).is_some())
-}
-
-fn nothing(View { fields, query, .. }: &View<'_>) -> Markup {
-    let state = query.state.map_or(String::new(), |state| format!("{state} "));
+fn nothing(View { fields, query, index, .. }: &View<'_>, status: &Status) -> Markup {
+    let state = query.state().map_or(String::new(), |state| format!("{state} "));
+    let is_all_well = index.expired == 0 && status.unread == 0 && status.lag().is_none();
     html! {
-        section.card.blank {
-            @if is_filtered(fields) {
+        section #nothing .card.blank data-live {
+            @if fields.is_filtered() {
                 (icon(SEARCH)) h2 { "No " (state) "letter matches" } p { "Remove a filter, or look under another state." }
-            } @else if query.state == Some(State::Pending) {
+            } @else if query.state() == Some(State::Pending) && is_all_well {
                 span.good { (icon(DONE)) } h2 { "Nothing is pending" } p { "New letters will appear here as they arrive." }
             } @else {
-                (icon(SEARCH)) h2 { "No " (state) "letters" }
+                (icon(SEARCH)) h2 { "No " (state) "letters to show" }
             }
         }
     }
 }
 
 fn actions(view: &View<'_>) -> Markup {
-    let (fields, total) = (view.fields, view.report.total);
-    let state = view.query.state.map_or(String::new(), |state| format!(" {state}"));
+    let View { fields, report, .. } = view;
+    let total = report.total;
+    let state = view.query.state().map_or(String::new(), |state| format!(" {state}"));
     html! {
         div #actions .actions data-live {
-            p { b { (count(total)) } (state) @if total == 1 { " letter" } @else { " letters" } @if is_filtered(fields) { " with these filters" } }
-            @if view.can_redrive() {
-                @if total > TRIAL {
-                    (action(&view.preview_link(&fields.with("limit", TRIAL), "redrive"), "", format_args!("Try {TRIAL} first")))
-                }
-                (action(&view.preview_link(fields, "redrive"), "primary", "Redrive all…"))
+            p { b { (count(total)) } (state) @if total == 1 { " letter" } @else { " letters" } @if fields.is_filtered() { " with these filters" } }
+            @if let Some(state) = view.bulk_state() {
+                @let which = if report.count(state) == total { "all".into() } else { format!("the {} pending", count(report.count(state))) };
+                @let redrive = view.bulk_link(fields, "redrive");
+                @if report.count(state) > TRIAL { (action(&format!("{redrive}&limit={TRIAL}"), "", format_args!("Try {TRIAL} first"))) }
+                (action(&redrive, "primary", format_args!("Redrive {which}…")))
+                @if state == State::Pending { (action(&view.bulk_link(fields, "discard"), "danger", format_args!("Discard {which}…"))) }
             }
-            @if view.can_discard() { (action(&view.preview_link(fields, "discard"), "danger", "Discard all…")) }
         }
     }
 }
 
 fn groups(view: &View<'_>) -> Markup {
     let View { path, fields, index, report, .. } = view;
+    // A group's button must take the letters that its row counts.
+    let state = view.bulk_state().filter(|state| report.count(*state) == report.total);
     let shown = if fields.get("error-groups").is_some() { usize::MAX } else { SHOWN_GROUPS };
     html! {
         section #groups .card data-live {
@@ -190,8 +175,8 @@ fn groups(view: &View<'_>) -> Markup {
                         td.right data-label="First" { (ago(group.first)) }
                         td.right data-label="Last" { (ago(group.last)) }
                         td.buttons {
-                            @if view.can_redrive() { (action(&view.preview_link(&own, "redrive"), "small", "Redrive…")) }
-                            @if view.can_discard() { (action(&view.preview_link(&own, "discard"), "small danger", "Discard…")) }
+                            @if state.is_some() { (action(&view.bulk_link(&own, "redrive"), "small", "Redrive…")) }
+                            @if state == Some(State::Pending) { (action(&view.bulk_link(&own, "discard"), "small danger", "Discard…")) }
                         }
                     }
                 } }

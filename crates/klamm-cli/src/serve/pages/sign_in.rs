@@ -7,28 +7,45 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::html;
 
-use super::Shared;
 use super::frame::Page;
+use super::problem::{is_own, referrer};
+use super::{Answer, Shared};
 use crate::serve::query::Fields;
 
 pub async fn require(console: Shared, request: Request, next: Next) -> Response {
     if console.guard.token.as_ref().is_none_or(|token| token.admits(request.headers())) {
         return next.run(request).await;
     }
-    let wanted = request.uri().path_and_query().filter(|_| request.method() == Method::GET);
-    ask(wanted.map_or("/", |path| path.as_str()), false)
+    // After a form, the way leads back to its page, where the script has kept what was typed.
+    let wanted = match *request.method() {
+        Method::GET => request.uri().path_and_query().map(ToString::to_string),
+        _ => referrer(request.headers()),
+    };
+    ask(wanted.as_deref().filter(|path| is_own(path)).unwrap_or("/"), false)
 }
 
-pub async fn submit(console: Shared, headers: HeaderMap, Form(fields): Form<Fields>) -> Response {
-    // To a browser, `//name` and `/\name` are other sites.
-    let is_own = |path: &&str| {
-        path.starts_with('/') && !path[1..].starts_with(['/', '\\']) && path.bytes().all(|c| c.is_ascii_graphic())
-    };
-    let next = fields.get("next").filter(is_own).unwrap_or("/");
-    match console.guard.token.as_ref().filter(|token| token.is(fields.get("token").unwrap_or_default())) {
-        Some(token) => ([(header::SET_COOKIE, token.set_cookie(&headers))], Redirect::to(next)).into_response(),
-        None => ask(next, true),
+fn next(fields: &Fields) -> &str {
+    fields.get("next").filter(|path| is_own(path)).unwrap_or("/")
+}
+
+pub async fn form(console: Shared, headers: HeaderMap, Form(fields): Form<Fields>) -> Response {
+    if console.guard.token.as_ref().is_none_or(|token| token.admits(&headers)) {
+        return Redirect::to(next(&fields)).into_response();
     }
+    (StatusCode::OK, ask(next(&fields), false)).into_response()
+}
+
+pub async fn submit(console: Shared, headers: HeaderMap, Form(fields): Form<Fields>) -> Answer {
+    let Some(token) = console.guard.token.as_ref().filter(|token| token.is(fields.get("token").unwrap_or_default()))
+    else {
+        return Ok(ask(next(&fields), true));
+    };
+    Ok(([(header::SET_COOKIE, token.sign_in(&headers)?)], Redirect::to(next(&fields))).into_response())
+}
+
+pub async fn leave(console: Shared, headers: HeaderMap) -> Response {
+    let cookie = console.guard.token.as_ref().map(|token| [(header::SET_COOKIE, token.sign_out(&headers))]);
+    (cookie, Redirect::to("/sign-in")).into_response()
 }
 
 fn ask(next: &str, was_wrong: bool) -> Response {
@@ -42,6 +59,10 @@ fn ask(next: &str, was_wrong: bool) -> Response {
             button.primary { "Sign in" }
         }
     };
-    (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], Page::new("Sign in", body).render(None))
+    (
+        StatusCode::UNAUTHORIZED,
+        [(header::WWW_AUTHENTICATE, "Bearer")],
+        Page::new("Sign in", body).at(Some(next.into())).render(None),
+    )
         .into_response()
 }

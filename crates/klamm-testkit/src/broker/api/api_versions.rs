@@ -29,7 +29,8 @@ pub(super) fn answer(brokers: &Brokers, request: &Request) -> io::Result<Bytes> 
         offer::<CreatePartitionsRequest>(),
         offer::<IncrementalAlterConfigsRequest>(),
     ];
-    let is_withheld = |key| key == DescribeConfigsRequest::KEY && brokers.restrictions.has(Restriction::NoDescribeConfigs);
+    let is_withheld =
+        |key| key == DescribeConfigsRequest::KEY && brokers.restrictions.has(Restriction::NoDescribeConfigs);
     let apis = apis.into_iter().filter(|api| !is_withheld(api.api_key));
     let groups = coordinator::APIS.map(|(key, min, max)| range(key as i16, min, max));
     let response = ApiVersionsResponse::default().with_api_keys(apis.chain(groups).collect());

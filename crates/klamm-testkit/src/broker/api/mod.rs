@@ -36,7 +36,8 @@ impl Backend for Node<'_> {
     async fn call(&mut self, request: &Request) -> io::Result<Option<Bytes>> {
         let (brokers, version) = (self.brokers, request.version());
         let groups = &brokers.coordinator;
-        let is_withheld = request.api() == Api::DescribeConfigs && brokers.restrictions.has(Restriction::NoDescribeConfigs);
+        let is_withheld =
+            request.api() == Api::DescribeConfigs && brokers.restrictions.has(Restriction::NoDescribeConfigs);
         if is_withheld || !brokers.restrictions.admits_request(request.frame().len()) {
             return Err(invalid("a restriction refuses the request"));
         }

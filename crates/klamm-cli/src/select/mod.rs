@@ -1,0 +1,8 @@
+//! Which letters a person means. The command and the console choose them alike, and say the same of what they chose.
+
+mod json;
+mod review;
+mod wanted;
+
+pub use self::review::{Review, cautions, expired, next_page, time_doubts, uncertain};
+pub use self::wanted::{Pair, Place, Wanted, has_plain_key};
