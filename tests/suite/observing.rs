@@ -57,7 +57,8 @@ async fn pending_dead_letters_are_right_after_a_restart() {
     let metrics = scraper.metrics().await;
     let age = metrics.get("klamm_dead_letters_oldest_age_seconds", &dlq);
     assert!(age > 0.0 && age <= jiff::Timestamp::now().duration_since(before).as_secs_f64() + 0.002, "{age}");
-    assert_eq!(metrics.get("klamm_dead_letters_retention_seconds", &dlq), 30.0 * 86_400.0);
+    assert_eq!(metrics.get("klamm_dead_letters_retention_seconds", &dlq), f64::INFINITY);
+    assert_eq!(metrics.get("klamm_dead_letters_stored", &dlq), 3.0);
 
     job.send([job.garbage()]).await;
     scraper.wait_for("klamm_dead_letters_pending", &dlq, 4.0).await;

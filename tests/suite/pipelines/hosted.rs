@@ -135,8 +135,8 @@ async fn topics_are_created_with_as_much_as_the_policy_allows() {
     }
     for topic in ["t.g.dlq", "t.g.retry"] {
         let config = config_of(&cluster, topic).await;
-        let found =
-            ["max.message.bytes", "retention.ms", "min.insync.replicas"].map(|name| config[name].parse().unwrap());
+        let found = ["max.message.bytes", "retention.ms", "min.insync.replicas"]
+            .map(|name| config[name].parse::<i64>().unwrap());
         assert_eq!(found, [8_388_608, 90 * DAY_MS, 1]);
     }
     start(cluster.config(), &Calls::default()).await.unwrap();

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use klamm::prelude::*;
-use klamm_client::admin::topic_config;
+use klamm_client::admin::{At, list_offsets, topic_config};
+use klamm_client::partition::TopicPartition;
 use klamm_dlq::{Client, Filter, Target};
 use support::{Job, Message, eventually};
 
@@ -99,7 +100,7 @@ async fn trim_after(job: &Job, letters: &[Message], entries: &[Message], is_done
 }
 
 async fn first_offset(job: &Job, topic: &str) -> i64 {
-    job.kafka.read(topic).await[0].offset
+    list_offsets(job.kafka.client(), &[TopicPartition::new(topic, 0)], At::Start).await.unwrap()[0]
 }
 
 #[tokio::test]

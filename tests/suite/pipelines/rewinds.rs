@@ -99,8 +99,9 @@ async fn a_parked_copy_that_has_settled_does_not_run_again_after_a_rewind() {
     let pipeline = || {
         let calls = job.calls.clone();
         let is_early = move |offset| offset == 1 || !calls.tried(0).contains(&offset);
-        let handler =
-            move |it: &Record<_>| if is_early(it.offset()) { Err(Failure::not_ready("early")) } else { Ok(()) };
+        let handler = move |it: &Record<support::Payment>| {
+            if is_early(it.offset()) { Err(Failure::not_ready("early")) } else { Ok(()) }
+        };
         job.pipeline(handler).parking_lot([Duration::from_secs(1)])
     };
     let handle = job.spawn(pipeline()).await;

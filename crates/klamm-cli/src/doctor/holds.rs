@@ -7,7 +7,7 @@ use klamm_client::partition::TopicPartition;
 use klamm_dlq::{HoldNote, Topics};
 
 use super::Report;
-use crate::term::words::span;
+use crate::term::span;
 
 /// As in the alert on holds: a pause or a retry that lasts this long needs a person.
 const LONG_MS: i64 = 600_000;

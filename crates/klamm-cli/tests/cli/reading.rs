@@ -25,6 +25,9 @@ async fn topics_finds_each_kind_of_name_with_its_pending_count_age_and_time_left
     let (desk, stem) = (Desk::with(2, 5).await, unique("other"));
     desk.klamm("discard --id 0:0 --yes").await.says(0, &["Discarded 1 letter"]);
     let line = desk.shell.run(&format!("klamm dlq topics --json {}", desk.topic)).await.one();
+    assert_eq!((&line["stored"], &line["expires_in_seconds"]), (&json!(5), &json!(null)));
+    desk.keep_for_30_days().await;
+    let line = desk.shell.run(&format!("klamm dlq topics --json {}", desk.topic)).await.one();
     assert_eq!((&line["dlq"], &line["pending"]), (&json!(desk.dlq), &json!(4)));
     let (age, left) = (line["oldest_age_seconds"].as_i64().unwrap(), line["expires_in_seconds"].as_i64().unwrap());
     assert!(age >= 3599 && (30 * 86_400 - age - left).abs() <= 2, "{line}");

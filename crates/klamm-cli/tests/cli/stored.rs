@@ -45,7 +45,7 @@ async fn each_kind_of_entry_never_changes() {
         (closes("discard", 0), Message::tombstone()),
         (format!("{} dlq.sent.to={elsewhere}", closes("sent", 0)), Message::tombstone()),
         (closes("redrive", 1), letter.clone()),
-        ("dlq.action=done dlq.redrives=1 dlq.previous=DLQ-ID:0:0".into(), Message::tombstone()),
+        ("dlq.action=done dlq.first.failure=TIME dlq.redrives=1 dlq.previous=DLQ-ID:0:0".into(), Message::tombstone()),
     ];
     let entries = desk.kafka.read(&desk.retry).await;
     assert_eq!(entries.len(), expected.len());

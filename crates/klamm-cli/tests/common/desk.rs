@@ -76,6 +76,16 @@ impl Desk {
         desk
     }
 
+    pub async fn keep_for_30_days(&self) {
+        let client = self.kafka.client();
+        let retention = ("retention.ms".to_owned(), "2592000000".to_owned());
+        klamm_client::admin::alter_topic(client, &self.dlq, std::slice::from_ref(&retention), false).await.unwrap();
+        support::eventually("the new retention", async || {
+            klamm_client::admin::topic_config(client, &self.dlq).await.unwrap()[&retention.0] == retention.1
+        })
+        .await;
+    }
+
     pub async fn delete(&self) {
         for topic in [&self.topic, &self.dlq, &self.retry] {
             self.kafka.delete(topic).await;

@@ -151,3 +151,29 @@ async fn a_time_filter_on_undated_letters_says_so_and_needs_a_tick() {
     console.post(&format!("{job}/confirm"), &[("note", "old")]).await.says(400, "cannot tell when");
     console.confirm(&job, &[("note", "old"), ("by-record-time", "on")], &["Done"]).await;
 }
+
+#[tokio::test]
+async fn letters_that_are_older_than_their_ledger_are_named_and_redriven_only_when_asked() {
+    let desk = Desk::new(1).await;
+    desk.send_good(0, 0..3).await;
+    let pipeline = desk.spawn(desk.pipeline(|_| Err(klamm::Failure::permanent("no")))).await;
+    desk.wait_committed(0, 3).await;
+    pipeline.shutdown().await.unwrap();
+    desk.klamm("discard --yes --note refunded --limit 2").await.says(0, &[]);
+    let console = Console::start(&desk, "--allow-writes").await;
+    console.shows("", &["Pending 1", "Stored 3"]).await;
+
+    desk.kafka.delete(&desk.retry).await;
+    desk.kafka.create(&desk.retry, 1, &[]).await;
+    let remark = "The ledger is younger than 3 letters";
+    console.shows("", &["Pending 3", remark]).await;
+    for command in ["summary", "list", "redrive --yes"] {
+        desk.klamm(command).await.says(0, &[remark]);
+    }
+    desk.klamm("redrive --yes --without-ledger --id 0:2").await.says(0, &["Redrove 1 letter"]);
+
+    let job = console.preview("verb=redrive", &[], &["Nothing to redrive", "younger than 2 letters"]).await;
+    let job = console.post(&format!("{job}/revise"), &[("without-ledger", "on")]).await.location();
+    console.until(&job, &["Redrive 2 letters?"]).await;
+    assert_eq!(desk.entries("redrive").await.len(), 1);
+}

@@ -22,7 +22,9 @@ async fn each_group_and_source_of_any_framework_has_its_series() {
     let (own, foreign) = (labels(&desk.dlq, &desk.group, &desk.topic), labels(&streams, "", "clicks \"a\""));
     let lines = [
         format!("klamm_dead_letters_pending{own} 5"),
-        format!("klamm_dead_letters_retention_seconds{own} 2592000"),
+        format!("klamm_dead_letters_stored{own} 5"),
+        format!("klamm_dead_letters_retention_seconds{own} inf"),
+        format!("klamm_dead_letters_retention_seconds{} 604800", labels(&empty, "", "")),
         format!("klamm_dead_letters_pending{foreign} 1"),
         format!("klamm_dead_letters_pending{} 1", labels(&streams, "", "")),
         format!("klamm_dead_letters_pending{} 0", labels(&empty, "", "")),

@@ -53,10 +53,13 @@ async fn a_queue_has_its_groups_its_chart_and_its_letters_a_page_at_a_time() {
                 &owner,
                 "rejected no route for payment #",
                 "Oldest pending 1h",
-                "Next expiry 29d22h",
+                "Stored letters 65",
             ],
         )
         .await;
+    assert!(!console.get("/").await.text().to_lowercase().contains("expir"));
+    desk.keep_for_30_days().await;
+    Console::start(&desk, "").await.until("/", &["Next expiry 29d22h"]).await;
 }
 
 #[tokio::test]

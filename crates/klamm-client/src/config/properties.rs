@@ -50,7 +50,7 @@ pub(super) const PROPERTIES: &[Property] = properties! { text:
     "fetch.max.bytes" => fetch_max_bytes = size(text)?;
     "max.partition.fetch.bytes" | "fetch.message.max.bytes" => partition_fetch_bytes = size(text)?;
     "compression.type" | "compression.codec" => compression = choice(text, CODECS)?;
-    "max.request.size" | "message.max.bytes" => request_bytes = Some(size(text)?);
+    "max.request.size" | "message.max.bytes" => request_bytes = (!text.is_empty()).then(|| size(text)).transpose()?;
 
     "group.protocol" => group_protocol = choice(text, GROUP_PROTOCOLS)?;
     "partition.assignment.strategy" => assignors = assignors(text)?;

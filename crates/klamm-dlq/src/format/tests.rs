@@ -138,7 +138,16 @@ fn a_redrive_its_parked_copy_and_its_marker_never_change() {
 
     let done = scribe.done(&parked, NOW).unwrap();
     assert_eq!((done.key, done.value), (None, None));
-    assert_eq!(lines(&stored(done)), [&COMMON[..], &["dlq.action=done"], &lineage].concat());
+    assert_eq!(lines(&stored(done)), [&COMMON[..], &["dlq.action=done", first], &lineage].concat());
+
+    // Release 1's marker does not name its failure.
+    let mut old = HeaderBuf::default();
+    for line in [&COMMON[..], &["dlq.action=done"], &lineage].concat() {
+        let (name, value) = line.split_once('=').unwrap();
+        old.push(name, Some(value.as_bytes()));
+    }
+    let old = Envelope::read(old.as_headers()).unwrap();
+    assert_eq!((old.action, old.origin, old.previous), (Some(Action::Done), parked.origin, parked.previous));
 }
 
 #[test]

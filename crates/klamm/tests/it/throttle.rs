@@ -84,8 +84,8 @@ async fn refusals_that_come_at_any_rate_stop_cutting_it() {
 #[tokio::test(start_paused = true)]
 async fn a_real_limit_after_a_time_of_chance_refusals_is_found_and_kept() {
     let capacities = [(0, Flaky(0.1)), (30, Rate { calls: 20.0, burst: 0.1 })];
-    let calls = Scenario { latency: 200..201, ..Scenario::new((12, 1), &capacities, 180, 6000) }.with_klamm().await;
-    let (goodput, refused) = (calls.goodput(150..180), calls.refused_share(150..180));
+    let calls = Scenario { latency: 200..201, ..Scenario::new((12, 1), &capacities, 240, 7000) }.with_klamm().await;
+    let (goodput, refused) = (calls.goodput(200..240), calls.refused_share(200..240));
     assert!(goodput >= 18.0 && refused <= 0.05, "goodput {goodput}, refused {refused}");
 }
 
