@@ -8,7 +8,7 @@ use klamm::prelude::*;
 use klamm::{Handle, HoldReason};
 use parking_lot::Mutex;
 use serde_json::json;
-use support::{Job, Message, PAYMENT_SCHEMA, Payment, Schema, eventually};
+use support::{Job, Message, PAYMENT_SCHEMA, Payment, Payments, Registry, Schema, eventually};
 
 #[derive(Clone, PartialEq, prost::Message)]
 struct Refund {
@@ -174,4 +174,34 @@ async fn an_encoder_holds_until_its_schema_is_registered_and_dead_letters_what_d
     let written: Vec<_> = job.kafka.read(&out).await.into_iter().map(|record| record.value).collect();
     assert_eq!(written, [Some(payments.encode(&Payment::new(3))), None]);
     assert_dead(&job, &[(1, "incompatible")]).await;
+}
+
+#[tokio::test]
+async fn a_java_files_registry_properties_set_the_hosted_registrys_headers_and_pick_the_subject() {
+    let job = Job::new(1).await;
+    let out = job.kafka.topic("out", 1).await;
+    let registry = Registry::start().unwrap();
+    registry.require_header("Authorization", "Bearer token");
+    registry.require_header("target-sr-cluster", "lsrc-1");
+    registry.require_header("Confluent-Identity-Pool-Id", "pool-1");
+    let payments = Payments::register(&registry, &job.topic);
+    job.send([payments.message(&Payment::new(1))]).await;
+    let pipeline = || job.flow().produce(&out, avro().schema(PAYMENT_SCHEMA).register());
+
+    let config = job.config().schema_registry(registry.url()).set("bearer.auth.token", "token").unwrap();
+    let handle = pipeline().spawn(config.clone()).await.unwrap();
+    let hold = job.wait_held(&handle, 0, HoldReason::Registry).await;
+    assert!(format!("{hold:?}").contains("bearer.auth.logical.cluster"), "{hold:?}");
+    handle.shutdown().await.unwrap();
+
+    let properties = [
+        ("bearer.auth.logical.cluster", "lsrc-1"),
+        ("bearer.auth.identity.pool.id", "pool-1"),
+        ("value.subject.name.strategy", "io.confluent.kafka.serializers.subject.TopicRecordNameStrategy"),
+    ];
+    let config = properties.into_iter().fold(config, |config, (name, value)| config.set(name, value).unwrap());
+    let _handle = pipeline().spawn(config).await.unwrap();
+    assert_eq!(job.kafka.wait_for(&out, 1).await[0].value, Some(payments.encode(&Payment::new(1))));
+    let registration = format!("POST /subjects/{out}-Payment/versions");
+    assert!(registry.requests().contains(&registration), "{:?}", registry.requests());
 }

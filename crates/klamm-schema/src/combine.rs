@@ -29,7 +29,7 @@ impl<D: Decoder> Decoder for Nullable<D> {
 
     #[inline]
     fn decode(&mut self, payload: Payload<'_>) -> Verdict<Self::Value> {
-        if payload.bytes().is_none() { Verdict::Decoded(None) } else { self.0.decode(payload).map(Some) }
+        if payload.bytes().is_none() { self.0.decode_null(payload) } else { self.0.decode(payload).map(Some) }
     }
 
     fn prefetch(&mut self, payload: Payload<'_>) {

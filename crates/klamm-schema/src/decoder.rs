@@ -27,6 +27,13 @@ pub trait Decoder: Clone + Send + Sync + 'static {
         Ok(())
     }
 
+    /// What [`nullable`](Self::nullable) makes of a null payload.
+    #[doc(hidden)]
+    #[inline]
+    fn decode_null(&mut self, _payload: Payload<'_>) -> Verdict<Option<Self::Value>> {
+        Verdict::Decoded(None)
+    }
+
     /// Takes a null payload (a tombstone) as `None`.
     fn nullable(self) -> Nullable<Self> {
         Nullable::new(self)
@@ -133,9 +140,14 @@ impl<'a> Payload<'a> {
     /// The bytes, for a decoder that has no value for null.
     #[inline]
     pub(crate) fn required(&self) -> Result<&'a [u8], Invalid> {
-        const ADVICE: &str = "the payload is null (a tombstone); add .nullable() to the decoder to take it as None";
-        self.bytes().ok_or_else(|| Invalid::typed("NullPayload", InvalidKind::Incompatible, ADVICE))
+        self.bytes().ok_or_else(unwanted_null)
     }
+}
+
+#[cold]
+pub(crate) fn unwanted_null() -> Invalid {
+    let advice = "the payload is null (a tombstone); add .nullable() to the decoder to take it as None";
+    Invalid::typed("NullPayload", InvalidKind::Incompatible, advice)
 }
 
 impl fmt::Debug for Payload<'_> {

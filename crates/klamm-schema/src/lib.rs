@@ -12,10 +12,12 @@ mod encoder;
 mod framing;
 mod json;
 mod limits;
+mod notices;
 mod plain;
 #[cfg(feature = "protobuf")]
 mod protobuf;
 mod registry;
+mod syntax;
 mod target;
 mod value;
 mod verdict;
@@ -30,12 +32,12 @@ pub use encoder::{Encoded, Encoder, Output};
 pub use framing::SchemaId;
 #[cfg(feature = "json-schema")]
 pub use json::schema::{JsonSchema, json_schema};
-pub use json::{Json, json};
+pub use json::{Json, json, patch_json};
 pub use plain::{Raw, Text, bytes, text};
 #[cfg(feature = "protobuf")]
 pub use protobuf::{Protobuf, protobuf};
 #[doc(hidden)]
-pub use registry::{Http, Lookups, Registry, RegistryOptions};
+pub use registry::{Conventions, Http, Lookups, Registry, RegistryOptions};
 pub use target::SubjectName;
 pub use value::{Decimal, Value};
 pub use verdict::{Invalid, InvalidKind, Unavailable, Verdict, Wait};

@@ -9,6 +9,9 @@ pub(crate) const MAX_ITEMS: usize = 4_000_000;
 /// Bytes of strings and of collection elements, at their size in memory. It is twice the default fetch buffer.
 pub(crate) const MAX_ALLOCATION: usize = 128 << 20;
 
+/// PostgreSQL's longest numeric has 147,455 digits. Converting digits takes more than linear time.
+pub(crate) const MAX_DIGITS: usize = 150_000;
+
 /// A recursive type with very large fields can fill the stack above `MAX_DEPTH`. This is half of a tokio thread's.
 const MAX_STACK: usize = 1 << 20;
 

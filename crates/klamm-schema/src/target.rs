@@ -25,6 +25,34 @@ pub enum SubjectName {
     Exactly(String),
 }
 
+impl SubjectName {
+    /// From the class that a Java program names in `value.subject.name.strategy`.
+    fn of_class(class: &str, is_key: bool) -> Result<Self, Unavailable> {
+        match class.rsplit('.').next() {
+            Some("TopicNameStrategy") => Ok(Self::Topic),
+            Some("RecordNameStrategy") => Ok(Self::Record),
+            Some("TopicRecordNameStrategy") => Ok(Self::TopicRecord),
+            _ => Err(Unavailable::new(format_args!(
+                "{}.subject.name.strategy is {class}, which klamm does not have; give the encoder .subject(..)",
+                if is_key { "key" } else { "value" }
+            ))),
+        }
+    }
+}
+
+/// The options that every registry-backed decoder has.
+macro_rules! reader_methods {
+    () => {
+        /// Reads under a schema whose rules encrypt fields, and gives those as ciphertext. Such a schema holds the
+        /// partition otherwise.
+        pub fn allow_ciphertext(mut self) -> Self {
+            self.writers = self.writers.allowing_ciphertext();
+            self
+        }
+    };
+}
+pub(crate) use reader_methods;
+
 /// The options that every registry-backed encoder has.
 macro_rules! target_methods {
     ($format:expr) => {
@@ -47,9 +75,10 @@ macro_rules! target_methods {
             self
         }
 
-        /// Chooses the encoder's subject. The default is [`SubjectName::Topic`](crate::SubjectName::Topic).
+        /// Chooses the encoder's subject. The default is what `value.subject.name.strategy` or
+        /// `key.subject.name.strategy` says, or else [`SubjectName::Topic`](crate::SubjectName::Topic).
         pub fn subject(mut self, subject: $crate::SubjectName) -> Self {
-            self.target.options().subject = subject;
+            self.target.options().subject = Some(subject);
             self
         }
 
@@ -67,7 +96,7 @@ pub(crate) struct Options {
     pub schema: Option<(Format, Arc<str>)>,
     pub references: Vec<Reference>,
     pub register: bool,
-    pub subject: SubjectName,
+    pub subject: Option<SubjectName>,
     pub in_header: bool,
 }
 
@@ -109,20 +138,23 @@ impl Options {
         &self,
         topic: &str,
         is_key: bool,
+        strategy: Option<&str>,
         name_of: impl Fn(Option<&str>) -> Option<String>,
     ) -> Result<Query, Unavailable> {
         let record = || {
             name_of(self.schema.as_ref().map(|(_, text)| &**text)).ok_or_else(|| {
                 Unavailable::new(
-                    "this subject name needs a .schema(..) with a record name or title; or use SubjectName::Exactly",
+                    "this subject name, from .subject(..) or a subject.name.strategy property, needs a .schema(..) with a \
+                     record name or title; or use SubjectName::Exactly",
                 )
             })
         };
-        let subject = match &self.subject {
+        let configured = || strategy.map_or(Ok(SubjectName::Topic), |class| SubjectName::of_class(class, is_key));
+        let subject = match self.subject.clone().map_or_else(configured, Ok)? {
             SubjectName::Topic => topic_subject(topic, is_key),
             SubjectName::Record => record()?,
             SubjectName::TopicRecord => format!("{topic}-{}", record()?),
-            SubjectName::Exactly(subject) => subject.clone(),
+            SubjectName::Exactly(subject) => subject,
         };
         let supplied =
             self.schema.clone().map(|(format, text)| Supplied { format, text, references: self.references.clone() });
@@ -145,7 +177,7 @@ impl<P: Prepared> Target<P> {
     }
 
     pub fn check(&self, name_of: impl Fn(Option<&str>) -> Option<String>) -> Result<(), Unavailable> {
-        self.options.query("", false, name_of).map(drop)
+        self.options.query("", false, None, name_of).map(drop)
     }
 
     /// Finds the schema, and writes the framing.
@@ -160,7 +192,8 @@ impl<P: Prepared> Target<P> {
         let index = match self.known.iter().position(|known| known.is_key == is_key && known.topic == topic) {
             Some(index) => index,
             None => {
-                let query = decoded!(Verdict::from(self.options.query(topic, is_key, name_of)));
+                let strategy = out.registry().and_then(|registry| registry.strategy(is_key));
+                let query = decoded!(Verdict::from(self.options.query(topic, is_key, strategy, name_of)));
                 let schema = decoded!(self.asker.ask(out.registry(), query));
                 if schema.format != format {
                     return Verdict::Unavailable(schema.unusable(&format!("the encoder writes {}", format.name())));

@@ -82,6 +82,15 @@ impl<T> Verdict<T> {
     pub fn and_then<U>(self, judge: impl FnOnce(T) -> Verdict<U>) -> Verdict<U> {
         judge(decoded!(self))
     }
+
+    /// Names the schema of a bad payload.
+    #[inline]
+    pub(crate) fn under(self, schema_id: SchemaId) -> Self {
+        match self {
+            Self::Invalid(invalid) => Self::Invalid(invalid.under(schema_id)),
+            other => other,
+        }
+    }
 }
 
 impl<T> From<Result<T, Invalid>> for Verdict<T> {

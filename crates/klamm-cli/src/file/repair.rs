@@ -6,11 +6,11 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use klamm_client::batch::RecordRef;
 use klamm_dlq::{Dlq, Filter, Letter, Repair};
-use klamm_schema::{SchemaId, Value, Verdict};
+use klamm_schema::{SchemaId, Value, Verdict, patch_json};
 
 use super::line::as_json;
 use super::parse::{Content, Entry, parse, read};
-use crate::payload::{Parts, Payloads, Side, as_text, refusal, settle};
+use crate::payload::{Parts, Payloads, Reading, Side, as_text, json_body, refusal, settle};
 
 /// The repairs in a file, by letter. One bad line refuses them all.
 pub async fn read_repairs(path: &Path, dlq: &Dlq, payloads: &mut Payloads) -> Result<BTreeMap<(i32, i64), Repair>> {
@@ -69,18 +69,30 @@ pub async fn encode(
     let parts = Parts::new(letter, record);
     let own = parts.schema_id(side);
     let other = named.filter(|named| own.is_none_or(|own| own.to_string() != *named));
+    let reading = payloads.read(&parts, side).await;
     // A payload that was exported and not changed keeps its bytes, and so its record keeps its id.
-    if other.is_none() && as_json(&payloads.read(&parts, side).await, side.of(record)).as_ref() == Some(&json) {
+    if other.is_none() && as_json(&reading, side.of(record)).as_ref() == Some(&json) {
         return Ok(None);
     }
+    let original = side.of(record);
     if own.is_none() && other.is_none() {
-        let is_text = side.of(record).and_then(as_text).is_some();
-        ensure!(is_text, "the letter names no schema, so name one in {}_schema_id", side.name());
-        return Ok(Some(Some(json.into_bytes())));
+        let advice = || format!("the letter names no schema, so name one in {}_schema_id", side.name());
+        let text = original.and_then(as_text).with_context(advice)?;
+        let is_json = json_body(text.as_bytes()).is_some();
+        let patched = is_json.then(|| patch_json(text, &json).ok()).flatten();
+        return Ok(Some(Some(patched.unwrap_or(json).into_bytes())));
     }
     let Payloads { registry, format, .. } = payloads;
     let registry = registry.as_ref().context("encoding it needs the registry; add --registry URL")?;
-    let (value, mut bytes): (Value, _) = (serde_json::from_str(&json)?, Vec::new());
+    let mut value = match serde_json::from_str::<Value>(&json) {
+        // Half a surrogate pair that the original has keeps its bytes, as all else does.
+        Err(_) if other.is_none() && original.and_then(json_body).is_some() => Value::from_json_lossy(&json)?,
+        parsed => parsed?,
+    };
+    if let (Some(_), Reading::Decoded(_, old)) = (&other, &reading) {
+        value = value.keeping(old);
+    }
+    let mut bytes = Vec::new();
     let other = other.map(|id| id.parse::<u32>().map(SchemaId::from)).transpose();
     let other = other.ok().with_context(|| format!("{}_schema_id must be a whole number", side.name()))?;
     let verdict = settle(|| match other {

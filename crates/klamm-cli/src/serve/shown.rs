@@ -1,7 +1,7 @@
 //! A key or value as a person reads and edits it.
 
-use crate::file::as_json;
-use crate::payload::{Parts, Payloads, Reading, Side, as_text, raw};
+use crate::file::{as_json, compact};
+use crate::payload::{Parts, Payloads, Reading, Side, as_text, json_body, raw};
 use crate::term::count;
 
 /// Deeper levels are indented no further, so that the text grows no faster than the payload.
@@ -21,7 +21,11 @@ pub struct Shown {
 impl Shown {
     pub async fn new(payloads: &mut Payloads, parts: &Parts<'_>, side: Side, bytes: Option<&[u8]>) -> Self {
         let reading = payloads.read(parts, side).await;
-        let json = as_json(&reading, bytes);
+        let json = match &reading {
+            // JSON that breaks its schema is what a repair starts from.
+            Reading::Invalid(..) => bytes.and_then(json_body).map(compact),
+            _ => as_json(&reading, bytes),
+        };
         let form = match &reading {
             Reading::Decoded(id, _) => format!("Schema {id}"),
             _ if json.is_some() => "JSON".into(),
@@ -65,7 +69,6 @@ fn indent(json: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::file::compact;
 
     #[test]
     fn json_is_laid_out_as_usual_and_keeps_its_digits_and_order() {

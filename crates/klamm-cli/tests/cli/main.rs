@@ -18,3 +18,4 @@ mod redrive;
 mod retention;
 mod skip;
 mod stored;
+mod values;

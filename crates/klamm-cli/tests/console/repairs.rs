@@ -1,7 +1,7 @@
 //! Repairs: the copy holds the bytes that the preview showed.
 
 use klamm_dlq::Reason;
-use support::{Message, Payment};
+use support::{Message, Payment, Schema, unique};
 
 use crate::browser::{Console, Page};
 use crate::common::Desk;
@@ -75,4 +75,19 @@ async fn text_bytes_and_keys_are_repaired_exactly() {
     let copies: Vec<_> =
         desk.entries("redrive").await.into_iter().map(|copy| (copy.key, copy.value.unwrap())).collect();
     assert_eq!(copies, [(None, "\né\nb ".into()), (None, b"\xff\r\n\0".into()), (None, b"v".into())]);
+}
+
+#[tokio::test]
+async fn a_repair_starts_from_json_that_breaks_its_schema_and_leaves_other_fields_their_bytes() {
+    let desk = Desk::new(1).await;
+    let schema = Schema::json(r#"{"properties": {"n": {"minimum": 1}}}"#);
+    let schema = desk.kafka.registry().register(&unique("subject"), schema);
+    let payload = |n: u8| schema.frame(format!(r#"{{"long": 23958446825181076828.10, "n": {n}}}"#));
+    desk.post([desk.letter(0, Message::new(payload(0)), Reason::Undecodable, "bad")]).await;
+    let console = Console::start(&desk, "--allow-writes").await;
+    let shown = "{\n  \"long\": 23958446825181076828.10,\n  \"n\": 0\n}";
+    edit(&console, "0:0", (shown, "json"), &[]).await.says(422, "minimum");
+    redrive(&console, edit(&console, "0:0", (shown, "json"), &[("text", &shown.replace(": 0", ": 1"))]).await, &[])
+        .await;
+    assert_eq!(desk.entries("redrive").await[0].value, Some(payload(1)));
 }

@@ -61,7 +61,7 @@ pub(super) const IGNORED: &str = "
     compression.lz4.level compression.zstd.level confluent. coordinator.query.interval.ms debug default.api.timeout.ms
     delivery.timeout.ms enable.metrics.push enable.partition.eof enable.sasl.oauthbearer.unsecure.jwt
     exclude.internal.topics fetch.error.backoff.ms fetch.min.bytes fetch.queue.backoff.ms group.id interceptor.classes
-    key.deserializer key.serializer key.subject.name.strategy linger.ms log. log_level max.block.ms max.in.flight
+    key.deserializer key.serializer linger.ms log. log_level max.block.ms max.in.flight
     max.in.flight.requests.per.connection max.poll.records message.send.max.retries
     message.timeout.ms metadata.cluster.check.enable metadata.max.idle.ms metadata.recovery. metric.reporters metrics.
     partitioner.adaptive.partitioning.enable partitioner.availability.timeout.ms partitioner.rack.aware
@@ -72,7 +72,6 @@ pub(super) const IGNORED: &str = "
     ssl.keystore.password ssl.protocol ssl.provider ssl.secure.random.implementation ssl.sigalgs.list
     ssl.trustmanager.algorithm ssl.truststore.password statistics.interval.ms sticky.partitioning.linger.ms
     topic.metadata. transaction.timeout.ms use.latest.version value.deserializer value.serializer
-    value.subject.name.strategy
 ";
 
 pub(super) fn is_ignored(name: &str) -> bool {

@@ -83,6 +83,13 @@ pub(super) const PROPERTIES: &[Property] = properties! { text:
     "basic.auth.credentials.source" | "schema.registry.basic.auth.credentials.source" =>
         registry.inherit_sasl = choice(text, &[("USER_INFO", false), ("URL", false), ("SASL_INHERIT", true)])?;
     "bearer.auth.token" | "schema.registry.bearer.auth.token" => registry.bearer = token(text)?;
+    "bearer.auth.logical.cluster" | "schema.registry.bearer.auth.logical.cluster" =>
+        registry.logical_cluster = name(text)?;
+    "bearer.auth.identity.pool.id" | "schema.registry.bearer.auth.identity.pool.id" =>
+        registry.identity_pool = name(text)?;
+    "key.subject.name.strategy" | "schema.registry.key.subject.name.strategy" => registry.key_strategy = name(text)?;
+    "value.subject.name.strategy" | "schema.registry.value.subject.name.strategy" =>
+        registry.value_strategy = name(text)?;
 
     "schema.registry.ssl.ca.location" | "schema.registry.ssl.truststore.location" =>
         registry.tls.ca = Pem::file(text, Trust)?;

@@ -14,6 +14,12 @@ pub struct RegistrySettings {
     pub basic: Option<(String, String)>,
     /// A bearer token.
     pub bearer: Option<String>,
+    /// Headers for each call.
+    pub headers: Vec<(&'static str, String)>,
+    /// The Java class in `key.subject.name.strategy`.
+    pub key_strategy: Option<String>,
+    /// The Java class in `value.subject.name.strategy`.
+    pub value_strategy: Option<String>,
     /// For `https` URLs.
     pub tls: rustls::ClientConfig,
 }
@@ -47,7 +53,17 @@ impl RegistrySettings {
         }
         let secure = urls.iter().any(|url| url.starts_with("https:"));
         let tls = if secure { registry.tls.client_config("schema.registry.")? } else { tls::unused()? };
-        Ok(Some(Self { urls, basic, bearer, tls }))
+        let headers =
+            [("target-sr-cluster", &registry.logical_cluster), ("confluent-identity-pool-id", &registry.identity_pool)];
+        Ok(Some(Self {
+            urls,
+            basic,
+            bearer,
+            headers: headers.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))).collect(),
+            key_strategy: registry.key_strategy.clone(),
+            value_strategy: registry.value_strategy.clone(),
+            tls,
+        }))
     }
 }
 

@@ -113,5 +113,9 @@ pub struct Registry {
     pub(super) user_info: Option<Secret>,
     pub(super) inherit_sasl: bool,
     pub(super) bearer: Option<Secret>,
+    pub(super) logical_cluster: Option<String>,
+    pub(super) identity_pool: Option<String>,
+    pub(super) key_strategy: Option<String>,
+    pub(super) value_strategy: Option<String>,
     pub(super) tls: Tls,
 }

@@ -2,7 +2,7 @@
 
 use super::error::{Error, Result};
 use super::plan::{Node, Record};
-use super::write::Writer;
+use super::write::{Mode, Writer};
 use crate::Value;
 
 /// How well a value suits a branch. The least wins.
@@ -19,12 +19,18 @@ enum Fit {
 impl Writer<'_> {
     /// The branch's index, and what to write in it.
     pub fn choose<'v>(&self, branches: &[Node], value: &'v Value) -> Result<(usize, &'v Value)> {
+        if let Value::Branch { name, value } = value {
+            let is_own = |branch: &Node| branch.name(self.records) == name && self.fit(branch, value).is_some();
+            return branches.iter().position(is_own).map_or_else(|| self.choose(branches, value), |it| Ok((it, value)));
+        }
         if let Some(index) = branches.iter().position(|branch| self.is_only_candidate(branch, value)) {
             return Ok((index, value));
         }
         // A Rust enum's variant, and Avro's JSON encoding, wrap the value in the name of its branch.
         let wrapped = match value {
-            Value::Map(entries) if entries.len() == 1 && !self.in_default => entries.first(),
+            Value::Map(entries) if entries.len() == 1 && !self.is_meant_as_map(branches, &entries[0].1) => {
+                entries.first()
+            }
             _ => None,
         };
         if let Some((name, content)) = wrapped {
@@ -49,6 +55,16 @@ impl Writer<'_> {
         Err(Error::incompatible(format_args!("expected one of {}, found {}", names.join(", "), value.kind())))
     }
 
+    /// A map of one entry that was read as a map stays one, even if its key is the name of a branch.
+    fn is_meant_as_map(&self, branches: &[Node], entry: &Value) -> bool {
+        let takes = |item: &Node| match item {
+            Node::Union(inner) => inner.iter().any(|branch| self.fit(branch, entry).is_some()),
+            item => self.fit(item, entry).is_some(),
+        };
+        let is_its_map = |branch: &Node| matches!(branch.plain(), Node::Map(item) if takes(item));
+        self.mode == Mode::Default || (self.mode == Mode::Exact && branches.iter().any(is_its_map))
+    }
+
     /// Null and the other branch of an optional type need no search, and the latter's own error says more.
     fn is_only_candidate(&self, branch: &Node, value: &Value) -> bool {
         match (branch, value) {
@@ -62,7 +78,7 @@ impl Writer<'_> {
     fn best(&self, branches: &[Node], value: &Value) -> Result<Option<usize>> {
         let fits = branches.iter().enumerate().filter_map(|(index, branch)| Some((self.fit(branch, value)?, index)));
         let mut fits: Vec<_> = fits.collect();
-        if self.in_default {
+        if self.mode == Mode::Default {
             return Ok(fits.first().map(|(_, index)| *index));
         }
         fits.sort_unstable();
@@ -81,6 +97,7 @@ impl Writer<'_> {
 
     fn fit(&self, branch: &Node, value: &Value) -> Option<Fit> {
         let branch = branch.plain();
+        let value = value.plain();
         match (branch, value) {
             (Node::Array(_), Value::Array(_)) | (Node::Map(_), Value::Map(_)) => Some(Fit::Natural),
             (Node::Map(_), Value::Record { .. }) => Some(Fit::Converted),
@@ -94,6 +111,7 @@ impl Writer<'_> {
             _ => {
                 Writer { out: &mut Vec::new(), ..*self }.leaf(branch, value).ok()?;
                 Some(match (branch, value) {
+                    (Node::Double, Value::Decimal(_)) => Fit::Natural,
                     (Node::String, Value::String(_))
                     | (Node::Int(None) | Node::Long(None), Value::Int(_))
                     | (Node::Float, Value::Float(_))

@@ -8,57 +8,82 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value as Json};
 
-use super::plan::{Choice, Enum, Field, Fixed, Meaning, Name, Node, Plan, Record, Source};
+use super::logical::{logical_type, meaning};
+use super::plan::{Choice, Enum, Field, Fixed, Name, Node, Plan, Record, Source};
 use super::time::Time;
+use super::twins::have_twins;
 use crate::registry::Schema;
+use crate::syntax::document;
+use crate::value::BRANCH_TOKEN;
 
 type Object = Map<String, Json>;
 
 impl Plan {
     pub fn of(schema: &Schema) -> Result<Self, String> {
-        let mut records = Vec::new();
-        Ok(Self { root: parse(&schema.text, &schema.imports, &mut records)?, records })
+        parse(&schema.text, &schema.imports)
     }
 }
 
-/// Compiles `text`, which may use the names that `imports` define. Its records are added to `records`.
-pub(super) fn parse(text: &str, imports: &[(String, Arc<str>)], records: &mut Vec<Record>) -> Result<Node, String> {
-    let mut parser = Parser { records, names: BTreeMap::new() };
-    for (name, text) in imports {
-        parser.document(text).map_err(|cause| format!("its reference {name}: {cause}"))?;
+/// Types within types, counting those that are met by name before they are defined.
+const MAX_NESTING: usize = 400;
+
+/// Compiles `text`, which may use the names that `imports` define.
+pub(super) fn parse(text: &str, imports: &[(String, Arc<str>)]) -> Result<Plan, String> {
+    let in_import = |name: &str, cause| format!("its reference {name}: {cause}");
+    let imported = imports.iter().map(|(name, text)| document(text).map_err(|cause| in_import(name, cause)));
+    let imported = imported.collect::<Result<Vec<_>, _>>()?;
+    let own = document(text)?;
+    let mut parser = Parser { records: Vec::new(), names: BTreeMap::new(), ahead: BTreeMap::new(), depth: 0 };
+    imported.iter().chain([&own]).for_each(|json| parser.look_ahead(json, ""));
+    for (json, (name, _)) in imported.iter().zip(imports) {
+        parser.node(json, "").map_err(|cause| in_import(name, cause))?;
     }
-    Ok(match parser.document(text)? {
+    let root = match parser.node(&own, "")? {
         Node::Bytes(meaning) => Node::Rest(meaning),
         root => root,
-    })
+    };
+    Ok(Plan { root, records: parser.records })
 }
 
 /// The full name of a schema's root, if that is a named type.
 pub(super) fn root_name(text: Option<&str>) -> Option<String> {
-    name(&crate::json::parse(text?.as_bytes(), 0).ok()?, "").ok().map(|name| name.full)
+    name(document(text?).ok()?.as_object()?, "").ok().map(|name| name.full)
 }
 
 struct Parser<'a> {
-    records: &'a mut Vec<Record>,
+    records: Vec<Record>,
     names: BTreeMap<String, Node>,
+    /// Each definition, with the namespace around it. Java lets a name be used before it is defined.
+    ahead: BTreeMap<String, (&'a Json, String)>,
+    depth: usize,
 }
 
-impl Parser<'_> {
-    fn document(&mut self, text: &str) -> Result<Node, String> {
-        let json = crate::json::parse(text.as_bytes(), 0).map_err(|error| format!("it is not JSON: {error}"))?;
-        self.node(&json, "")
+impl<'a> Parser<'a> {
+    fn look_ahead(&mut self, json: &'a Json, namespace: &str) {
+        let is_named = matches!(json["type"].as_str(), Some("record" | "error" | "enum" | "fixed"));
+        let own = json.as_object().filter(|_| is_named).and_then(|object| name(object, namespace).ok());
+        if let Some(own) = &own {
+            self.ahead.entry(own.full.clone()).or_insert_with(|| (json, namespace.to_owned()));
+        }
+        let inner = own.as_ref().map_or(namespace, |own| namespace_of(&own.full));
+        let parts = ["type", "items", "values", "fields"].iter().filter_map(|key| json.get(key));
+        parts.chain(json.as_array().into_iter().flatten()).for_each(|part| self.look_ahead(part, inner));
     }
 
     fn node(&mut self, json: &Json, namespace: &str) -> Result<Node, String> {
-        match json {
+        self.depth += 1;
+        let node = match json {
+            _ if self.depth > MAX_NESTING => Err(format!("its types pass the limit of {MAX_NESTING} levels")),
             Json::String(name) => self.named(name, namespace),
             Json::Array(branches) => self.union(branches, namespace),
             Json::Object(object) => self.object(object, namespace),
             other => Err(format!("expected a type, found {other}")),
-        }
+        };
+        self.depth -= 1;
+        node
     }
 
-    fn named(&self, name: &str, namespace: &str) -> Result<Node, String> {
+    fn named(&mut self, name: &str, namespace: &str) -> Result<Node, String> {
         Ok(match name {
             "null" => Node::Null,
             "boolean" => Node::Boolean,
@@ -69,8 +94,14 @@ impl Parser<'_> {
             "string" => Node::String,
             "bytes" => Node::Bytes(None),
             _ => {
-                let known = self.names.get(&qualify(name, namespace)).or_else(|| self.names.get(name));
-                known.ok_or_else(|| format!("type {name} is not defined, in it or in a reference"))?.clone()
+                let full = qualify(name, namespace);
+                if let Some(known) = self.names.get(&full).or_else(|| self.names.get(name)) {
+                    return Ok(known.clone());
+                }
+                let later = self.ahead.remove(&full).or_else(|| self.ahead.remove(name));
+                let (json, around) =
+                    later.ok_or_else(|| format!("type {name} is not defined, in it or in a reference"))?;
+                self.node(json, &around)?
             }
         })
     }
@@ -80,13 +111,18 @@ impl Parser<'_> {
         if nodes.iter().any(|node| matches!(node, Node::Union(_))) {
             return Err("a union holds another union".to_owned());
         }
-        let (among, mut ranks) = (nodes.iter().filter(|node| !matches!(node, Node::Null)).count(), 0..);
-        let mark = |node| match node {
+        let among = nodes.iter().filter(|node| !matches!(node, Node::Null)).count();
+        let twins = have_twins(&nodes, &self.records);
+        let mut ranks = 0..;
+        let mark = |(node, has_twin): (Node, bool)| match node {
             Node::Null => node,
             _ if among == 1 => node,
-            _ => Node::Choice(Box::new(Choice { node, rank: ranks.next().unwrap_or_default(), among })),
+            _ => {
+                let tag = has_twin.then(|| [BRANCH_TOKEN, node.name(&self.records)].concat().into());
+                Node::Choice(Box::new(Choice { node, rank: ranks.next().unwrap_or_default(), among, tag }))
+            }
         };
-        Ok(Node::Union(nodes.into_iter().map(mark).collect()))
+        Ok(Node::Union(nodes.into_iter().zip(twins).map(mark).collect()))
     }
 
     fn object(&mut self, object: &Object, namespace: &str) -> Result<Node, String> {
@@ -109,7 +145,7 @@ impl Parser<'_> {
             }
             _ => return self.node(kind, namespace),
         };
-        self.names.insert(node.name(self.records).to_owned(), node.clone());
+        self.names.insert(node.name(&self.records).to_owned(), node.clone());
         Ok(node)
     }
 
@@ -175,25 +211,4 @@ fn symbols(object: &Object, namespace: &str) -> Result<Enum, String> {
         return Err("the symbols of an enum are not a list of strings".to_owned());
     }
     Ok(Enum { name: name(object, namespace)?, symbols, default: text(object, "default").map(str::to_owned) })
-}
-
-/// Debezium names its temporal types in `connect.name` alone.
-fn logical_type(object: &Object) -> &str {
-    text(object, "logicalType").or_else(|| text(object, "connect.name")).unwrap_or_default()
-}
-
-fn meaning(object: &Object, size: Option<usize>) -> Option<Meaning> {
-    match (logical_type(object), size) {
-        ("decimal", _) => {
-            let precision = number::<u32>(object, "precision").filter(|precision| *precision > 0)?;
-            let scale: i32 = if object.contains_key("scale") { number(object, "scale")? } else { 0 };
-            let digits = size.map_or(f64::MAX, |size| (8.0 * size as f64 - 1.0) * std::f64::consts::LOG10_2);
-            (scale.unsigned_abs() <= precision && f64::from(precision) <= digits)
-                .then_some(Meaning::Decimal { precision, scale })
-        }
-        ("big-decimal", None) => Some(Meaning::BigDecimal),
-        ("uuid", Some(16)) => Some(Meaning::Uuid),
-        ("duration", Some(12)) => Some(Meaning::Duration),
-        _ => None,
-    }
 }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use super::time::Time;
+use crate::notices::Notices;
 
 /// A root type and the records that it reaches. Records are numbered, since they can contain themselves.
 #[derive(Debug)]
@@ -36,6 +37,8 @@ pub(crate) enum Node {
     Promoted(Box<Node>, Promotion),
     /// Written as a type that the reader schema has no place for, and why.
     Unresolved(Box<Node>, Arc<str>),
+    /// A time that must not be read as an integer, and why.
+    Guarded(Box<Node>, Arc<str>),
 }
 
 /// The logical types of `bytes` and `fixed`.
@@ -60,6 +63,8 @@ pub(crate) struct Choice {
     pub node: Node,
     pub rank: usize,
     pub among: usize,
+    /// Its name for a `Value`, if that would not tell it from another branch.
+    pub tag: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -91,6 +96,8 @@ pub(crate) struct Record {
     pub defaults_size: usize,
     /// The field names of the first struct that it was read into, if they are its own and in its order.
     pub twin: OnceLock<Option<&'static [&'static str]>>,
+    /// Where to say that the struct seems to have misspelt a field.
+    pub notices: Option<Notices>,
 }
 
 #[derive(Clone, Debug)]
@@ -120,16 +127,20 @@ pub(crate) fn short(name: &str) -> &str {
 impl Record {
     /// Whether a struct with these fields can take the record's in turn, with no look at their names.
     #[inline(always)]
-    pub fn lines_up_with(&self, names: &'static [&'static str]) -> bool {
-        let twin = self.twin.get().unwrap_or_else(|| self.meet(names));
+    pub fn lines_up_with(&self, type_name: &'static str, names: &'static [&'static str]) -> bool {
+        let twin = self.twin.get().unwrap_or_else(|| self.meet(type_name, names));
         twin.is_some_and(|twin| std::ptr::eq(twin, names))
     }
 
     #[cold]
-    fn meet(&self, names: &'static [&'static str]) -> &Option<&'static [&'static str]> {
+    fn meet(&self, type_name: &str, names: &'static [&'static str]) -> &Option<&'static [&'static str]> {
         self.twin.get_or_init(|| {
             let read =
                 self.fields.iter().map(|field| (!matches!(field.source, Source::Dropped)).then_some(&*field.name));
+            if let Some(notices) = &self.notices {
+                let type_name = if type_name.is_empty() { &self.name.full } else { type_name };
+                notices.compare_fields(type_name, names, &read.clone().flatten().collect::<Vec<_>>());
+            }
             read.eq(names.iter().copied().map(Some)).then_some(names)
         })
     }
@@ -165,7 +176,7 @@ impl Node {
             Self::Enum(symbols) => &symbols.name.full,
             Self::Record(index) => &records[*index].name.full,
             Self::Choice(choice) => choice.node.name(records),
-            Self::Unresolved(written, _) => written.name(records),
+            Self::Unresolved(written, _) | Self::Guarded(written, _) => written.name(records),
         }
     }
 

@@ -291,7 +291,9 @@ impl<'a> Reader<'a> {
             Node::Enum(it) => self.one_of(&it.symbols, "enum symbols", cut_short!("an enum's symbol")).map(drop),
             Node::Union(_) => self.skip_other(node),
             Node::Choice(choice) => self.skip_other(&choice.node),
-            Node::Promoted(written, _) | Node::Unresolved(written, _) => self.skip_other(written),
+            Node::Promoted(written, _) | Node::Unresolved(written, _) | Node::Guarded(written, _) => {
+                self.skip_other(written)
+            }
             Node::Array(item) => self.nested(|reader| reader.skip_items(item, false)),
             Node::Map(value) => self.nested(|reader| reader.skip_items(value, true)),
             Node::Record(index) => self.nested(|reader| reader.skip_fields(&reader.records[*index])),

@@ -3,60 +3,22 @@
 //! A mismatch becomes a node that fails only when a payload reaches it.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use super::parse::parse;
 use super::plan::{Choice, Enum, Field, Fixed, Name, Node, Plan, Promotion, Record, Source, short};
 use super::write::encode_default;
-use crate::Unavailable;
-use crate::registry::Schema;
+use crate::notices::Notices;
 
-/// The schema that a program reads with. Its partitions share the plans.
-pub(super) struct ReaderSchema {
-    own: Result<Plan, Unavailable>,
-    resolved: Mutex<Vec<(Weak<Schema>, Weak<Plan>)>>,
-}
+/// A plan with the writer's records, then the reader's, then one for each pair of them that is met.
+pub(super) fn resolve(writer: &Plan, reader: &Plan, notices: &Notices) -> Plan {
+    let shift = writer.records.len();
+    let mut records = [&writer.records[..], &reader.records].concat();
+    let mut wanted = reader.root.clone();
+    let fields = records[shift..].iter_mut().flat_map(|record| &mut record.fields);
+    fields.map(|field| &mut field.node).chain([&mut wanted]).for_each(|node| renumber(node, shift));
 
-impl ReaderSchema {
-    pub fn new(text: &str) -> Self {
-        let compile = || {
-            let mut records = Vec::new();
-            let root = parse(text, &[], &mut records)?;
-            for field in records.iter().flat_map(|record| &record.fields) {
-                encode_default(field, &records).transpose().map_err(|error| format!("a default: {error}"))?;
-            }
-            Ok(Plan { root, records })
-        };
-        let refuse = |cause: String| Unavailable::new(format_args!("the Avro reader schema is not valid: {cause}"));
-        Self { own: compile().map_err(refuse), resolved: Mutex::default() }
-    }
-
-    pub fn check(&self) -> Result<&Plan, Unavailable> {
-        self.own.as_ref().map_err(Clone::clone)
-    }
-
-    pub fn plan_for(&self, writer: &Arc<Schema>) -> Result<Arc<Plan>, Unavailable> {
-        let reader = self.check()?;
-        let mut resolved = self.resolved.lock();
-        resolved.retain(|(_, plan)| plan.strong_count() > 0);
-        let known = resolved.iter().find(|(schema, _)| schema.as_ptr() == Arc::as_ptr(writer));
-        if let Some(plan) = known.and_then(|(_, plan)| plan.upgrade()) {
-            return Ok(plan);
-        }
-        let mut records = reader.records.clone();
-        let written = parse(&writer.text, &writer.imports, &mut records).map_err(|cause| writer.unusable(&cause))?;
-        let plan = Arc::new(resolve(&written, &reader.root, records));
-        resolved.push((Arc::downgrade(writer), Arc::downgrade(&plan)));
-        Ok(plan)
-    }
-}
-
-/// `records` holds those of both schemas.
-fn resolve(writer: &Node, reader: &Node, mut records: Vec<Record>) -> Plan {
-    let mut resolver = Resolver { records: &records, pairs: Vec::new(), numbers: BTreeMap::new() };
-    let root = resolver.node(writer, reader);
+    let mut resolver = Resolver { records: &records, pairs: Vec::new(), numbers: BTreeMap::new(), notices };
+    let root = resolver.node(&writer.root, &wanted);
     let mut resolved = Vec::new();
     while let Some(&(writer, reader)) = resolver.pairs.get(resolved.len()) {
         resolved.push(resolver.record(&records[writer], &records[reader]));
@@ -65,11 +27,22 @@ fn resolve(writer: &Node, reader: &Node, mut records: Vec<Record>) -> Plan {
     Plan { root, records }
 }
 
+fn renumber(node: &mut Node, shift: usize) {
+    match node {
+        Node::Record(index) => *index += shift,
+        Node::Array(inner) | Node::Map(inner) => renumber(inner, shift),
+        Node::Choice(choice) => renumber(&mut choice.node, shift),
+        Node::Union(branches) => branches.iter_mut().for_each(|branch| renumber(branch, shift)),
+        _ => {}
+    }
+}
+
 struct Resolver<'a> {
     records: &'a [Record],
     /// The writer's and the reader's record, for each record that the plan gains.
     pairs: Vec<(usize, usize)>,
     numbers: BTreeMap<(usize, usize), usize>,
+    notices: &'a Notices,
 }
 
 fn is_same(writer: &Name, reader: &Name) -> bool {
@@ -104,7 +77,7 @@ impl Resolver<'_> {
         same.chain(branches).find_map(|branch| {
             let node = self.pair(writer, branch.plain())?;
             Some(match branch {
-                Node::Choice(choice) => Node::Choice(Box::new(Choice { node, ..**choice })),
+                Node::Choice(choice) => Node::Choice(Box::new(Choice { node, tag: choice.tag.clone(), ..**choice })),
                 _ => node,
             })
         })
@@ -115,6 +88,10 @@ impl Resolver<'_> {
         let promoted = |written, to| Promoted(Box::new(written), to);
         Some(match (writer, reader) {
             (Null, Null) | (Boolean, Boolean) | (Float, Float) | (Double, Double) | (String, String) => writer.clone(),
+            (Guarded(time, _), Int(Some(_)) | Long(Some(_))) => self.pair(time, reader)?,
+            (Guarded(time, cause), _) => {
+                self.pair(time, reader).map(|_| Guarded(Box::new(plain(time)), cause.clone()))?
+            }
             (Int(written), Int(read) | Long(read)) if agree(written, read) => Int(*read),
             (Long(written), Long(read)) if agree(written, read) => Long(*read),
             (Int(_) | Long(_), Float) => promoted(writer.clone(), Promotion::Float),
@@ -151,6 +128,9 @@ impl Resolver<'_> {
                 None => Field { source: Source::Dropped, ..written.clone() },
             });
         }
+        let dropped = fields.iter().filter(|field| matches!(field.source, Source::Dropped));
+        let wanted: Vec<_> = unmatched.iter().map(|field| &*field.name).collect();
+        self.notices.compare_fields(&reader.name.full, &wanted, &dropped.map(|it| &*it.name).collect::<Vec<_>>());
         let mut defaults_size = 0;
         for read in unmatched {
             fields.push(match encode_default(read, self.records) {
@@ -171,6 +151,11 @@ impl Resolver<'_> {
         }
         Record { name: reader.name.clone(), fields, defaults_size, ..Record::default() }
     }
+}
+
+/// The count of a time, for a reader that knows it only as a number.
+fn plain(time: &Node) -> Node {
+    if matches!(time, Node::Int(_)) { Node::Int(None) } else { Node::Long(None) }
 }
 
 fn fits(written: &Fixed, read: &Fixed) -> bool {

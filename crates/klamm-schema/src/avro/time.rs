@@ -1,9 +1,10 @@
 //! Dates, times and timestamps as ISO 8601 text, which is what the usual crates' types read and write through serde.
 
+use std::fmt;
 use std::io::{Cursor, Write};
 
 use jiff::SignedDuration;
-use jiff::civil::{self, Date, DateTime};
+use jiff::civil::{self, DateTime};
 use jiff::fmt::temporal::Pieces;
 
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
@@ -21,6 +22,17 @@ pub(crate) enum Unit {
     Nanos,
 }
 
+impl fmt::Display for Unit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Days => "days",
+            Self::Millis => "milliseconds",
+            Self::Micros => "microseconds",
+            Self::Nanos => "nanoseconds",
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Time {
     Date,
@@ -32,8 +44,10 @@ pub(crate) enum Time {
 impl Time {
     pub fn of_int(logical_type: &str) -> Option<Self> {
         match logical_type {
-            "date" | "io.debezium.time.Date" => Some(Self::Date),
-            "time-millis" | "io.debezium.time.Time" => Some(Self::OfDay(Unit::Millis)),
+            "date" | "org.apache.kafka.connect.data.Date" | "io.debezium.time.Date" => Some(Self::Date),
+            "time-millis" | "org.apache.kafka.connect.data.Time" | "io.debezium.time.Time" => {
+                Some(Self::OfDay(Unit::Millis))
+            }
             _ => None,
         }
     }
@@ -42,7 +56,7 @@ impl Time {
         Some(match logical_type {
             "time-micros" | "io.debezium.time.MicroTime" => Self::OfDay(Unit::Micros),
             "io.debezium.time.NanoTime" => Self::OfDay(Unit::Nanos),
-            "timestamp-millis" => Self::Instant(Unit::Millis),
+            "timestamp-millis" | "org.apache.kafka.connect.data.Timestamp" => Self::Instant(Unit::Millis),
             "timestamp-micros" => Self::Instant(Unit::Micros),
             "timestamp-nanos" => Self::Instant(Unit::Nanos),
             "local-timestamp-millis" | "io.debezium.time.Timestamp" => Self::Local(Unit::Millis),
@@ -52,12 +66,15 @@ impl Time {
         })
     }
 
-    fn nanos_in_unit(self) -> i128 {
-        let unit = match self {
+    pub fn unit(self) -> Unit {
+        match self {
             Self::Date => Unit::Days,
             Self::OfDay(unit) | Self::Instant(unit) | Self::Local(unit) => unit,
-        };
-        match unit {
+        }
+    }
+
+    fn nanos_in_unit(self) -> i128 {
+        match self.unit() {
             Unit::Days => 86_400 * NANOS_IN_SECOND,
             Unit::Millis => 1_000_000,
             Unit::Micros => 1_000,
@@ -83,18 +100,22 @@ impl Time {
         str::from_utf8(&buffer[..length]).ok()
     }
 
-    /// What is finer than the unit is dropped, as Java drops it.
-    pub fn parse(self, text: &str) -> Option<i64> {
+    /// Unless it must be exact, what the type has no place for is dropped, as Java drops it.
+    pub fn parse(self, text: &str, is_exact: bool) -> Option<i64> {
+        let has_offset = || Pieces::parse(text).is_ok_and(|pieces| pieces.offset().is_some());
+        if is_exact && !matches!(self, Self::Instant(_)) && has_offset() {
+            return None;
+        }
         let (moment, offset) = match self {
-            Self::Date => (text.parse::<Date>().ok()?.into(), 0),
             Self::OfDay(_) => (EPOCH.date().to_datetime(text.parse::<civil::Time>().ok()?), 0),
-            Self::Local(_) => (text.parse().ok()?, 0),
+            Self::Date | Self::Local(_) => (text.parse().ok()?, 0),
             Self::Instant(_) => {
                 let pieces = Pieces::parse(text).ok()?;
                 (pieces.date().to_datetime(pieces.time()?), pieces.to_numeric_offset()?.seconds())
             }
         };
         let nanos = DateTime::duration_since(moment, EPOCH).as_nanos() - i128::from(offset) * NANOS_IN_SECOND;
-        nanos.div_euclid(self.nanos_in_unit()).try_into().ok()
+        let count = nanos.div_euclid(self.nanos_in_unit()).try_into().ok();
+        count.filter(|_| !is_exact || nanos % self.nanos_in_unit() == 0)
     }
 }

@@ -7,44 +7,53 @@ use uuid::Uuid;
 
 use super::DURATION_PARTS;
 use super::error::{Error, Result};
-use super::plan::{Field, Meaning, Node, Plan, Record};
+use super::plan::{Field, Meaning, Node, Record};
 use super::time::Time;
 use crate::framing::write_zigzag;
 use crate::limits::Allowance;
-use crate::{Decimal, Invalid, Value};
-
-pub(crate) fn write(plan: &Plan, value: &Value, out: &mut Vec<u8>) -> std::result::Result<(), Invalid> {
-    let mut writer = Writer { records: &plan.records, out, left: Allowance::new(), in_default: false };
-    writer.value(&plan.root, value).map_err(|error| error.0)
-}
+use crate::{Decimal, Value};
 
 /// The bytes of a field's default, if it has one.
 pub(super) fn encode_default(field: &Field, records: &[Record]) -> Option<Result<Vec<u8>>> {
     let mut out = Vec::new();
-    let written = Writer { records, out: &mut out, left: Allowance::new(), in_default: true }.default(field)?;
+    let written = Writer::new(records, &mut out, Mode::Default).default(field)?;
     Some(written.map(|()| out).map_err(|error| error.in_field(&field.name)))
+}
+
+/// Where a value comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    /// The program's own type, whose clock and floats are finer than it means them to be.
+    Typed,
+    /// A `Value`, all of whose digits were given to it.
+    Exact,
+    /// A schema's default, which writes bytes as a string, one character to a byte, and knows no logical types.
+    Default,
 }
 
 pub(super) struct Writer<'a> {
     pub records: &'a [Record],
     pub out: &'a mut Vec<u8>,
     pub left: Allowance,
-    /// A schema's defaults write bytes as strings, one character to a byte, and know no logical types.
-    pub in_default: bool,
+    pub mode: Mode,
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    pub fn new(records: &'a [Record], out: &'a mut Vec<u8>, mode: Mode) -> Self {
+        Self { records, out, left: Allowance::new(), mode }
+    }
+
     pub fn long(&mut self, value: i64) {
         write_zigzag(value, self.out);
     }
 
-    fn sized(&mut self, bytes: &[u8]) {
+    pub fn sized(&mut self, bytes: &[u8]) {
         self.long(bytes.len() as i64);
         self.out.extend_from_slice(bytes);
     }
 
     pub fn value(&mut self, node: &Node, value: &Value) -> Result<()> {
-        match (node.plain(), value) {
+        match (node.plain(), value.plain()) {
             (Node::Union(branches), _) => {
                 let (index, content) = self.choose(branches, value)?;
                 self.long(index as i64);
@@ -59,13 +68,13 @@ impl Writer<'_> {
                 })
             }
             (Node::Record(index), Value::Map(fields) | Value::Record { fields, .. }) => {
-                self.record(&self.records[*index], fields)
+                self.fields(&self.records[*index], fields)
             }
-            (node, _) => self.leaf(node, value),
+            (node, value) => self.leaf(node, value),
         }
     }
 
-    fn block<T>(&mut self, items: &[T], write: impl Fn(&mut Self, usize, &T) -> Result<()>) -> Result<()> {
+    pub fn block<T>(&mut self, items: &[T], write: impl Fn(&mut Self, usize, &T) -> Result<()>) -> Result<()> {
         self.left.descend()?;
         self.left.count(items.len())?;
         if !items.is_empty() {
@@ -77,7 +86,17 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn record(&mut self, record: &Record, given: &[(String, Value)]) -> Result<()> {
+    fn fields(&mut self, record: &Record, given: &[(String, Value)]) -> Result<()> {
+        self.record(record, given, |writer, index, value| writer.value(&record.fields[index].node, value))
+    }
+
+    /// `write` is called for each field that is given, with its index in the record.
+    pub fn record(
+        &mut self,
+        record: &Record,
+        given: &[(String, Value)],
+        write: impl Fn(&mut Self, usize, &Value) -> Result<()>,
+    ) -> Result<()> {
         self.left.descend()?;
         self.left.count(record.fields.len())?;
         let mut used = 0;
@@ -86,12 +105,12 @@ impl Writer<'_> {
             let found = given.get(index).filter(is_named).or_else(|| given.iter().find(is_named));
             used += usize::from(found.is_some());
             let written = match found {
-                Some((_, value)) => self.value(&field.node, value),
+                Some((_, value)) => write(self, index, value),
                 None => self.default(field).unwrap_or_else(|| self.value(&field.node, &Value::Null)),
             };
             written.map_err(|error| error.in_field(&field.name))?;
         }
-        if used < given.len() && !self.in_default {
+        if used < given.len() && self.mode != Mode::Default {
             let unknown = given.iter().find(|(name, _)| record.fields.iter().all(|field| field.name != *name));
             let error = Error::incompatible(format_args!("expected only fields of {}, once each", record.name.full));
             return Err(error.in_field(unknown.map_or("", |(name, _)| name)));
@@ -102,9 +121,9 @@ impl Writer<'_> {
 
     fn default(&mut self, field: &Field) -> Option<Result<()>> {
         let value = Value::deserialize(field.default.as_ref()?).map_err(Error::incompatible);
-        let outer = std::mem::replace(&mut self.in_default, true);
+        let outer = std::mem::replace(&mut self.mode, Mode::Default);
         let written = value.and_then(|value| self.value(&field.node, &value));
-        self.in_default = outer;
+        self.mode = outer;
         Some(written)
     }
 
@@ -118,16 +137,26 @@ impl Writer<'_> {
             (Node::Null, Value::Null) => {}
             (Node::Boolean, Value::Bool(value)) => self.out.push(u8::from(*value)),
             (Node::Int(time), _) => {
-                self.long(integer(*time, value).filter(|number| i32::try_from(*number).is_ok()).ok_or_else(mismatch)?);
+                let number = self.integer(*time, value).filter(|number| i32::try_from(*number).is_ok());
+                self.long(number.ok_or_else(mismatch)?);
             }
-            (Node::Long(time), _) => self.long(integer(*time, value).ok_or_else(mismatch)?),
+            (Node::Long(time), _) => self.long(self.integer(*time, value).ok_or_else(mismatch)?),
+            (Node::Float, Value::Float(number)) => self.out.extend(number.to_le_bytes()),
+            (Node::Double, Value::Double(number)) => self.out.extend(number.to_le_bytes()),
             (Node::Float, _) => {
-                let number = real(value).filter(|number| number.is_finite() == (*number as f32).is_finite());
-                self.out.extend((number.ok_or_else(mismatch)? as f32).to_le_bytes());
+                let near =
+                    value.as_f64().filter(|it| self.may_round(value) && it.is_finite() == (*it as f32).is_finite());
+                let number = near.map(|near| near as f32).or_else(|| value.to_float());
+                self.out.extend(number.ok_or_else(mismatch)?.to_le_bytes());
             }
-            (Node::Double, _) => self.out.extend(real(value).ok_or_else(mismatch)?.to_le_bytes()),
+            (Node::Double, _) => {
+                let number = value.as_f64().filter(|_| self.may_round(value)).or_else(|| value.to_float());
+                self.out.extend(number.ok_or_else(mismatch)?.to_le_bytes());
+            }
             (Node::String, Value::String(text)) => self.sized(text.as_bytes()),
-            (Node::String, Value::Decimal(decimal)) => self.sized(decimal.to_string().as_bytes()),
+            (Node::String, Value::Decimal(decimal)) if self.mode != Mode::Exact || decimal.literal().is_none() => {
+                self.sized(decimal.to_string().as_bytes())
+            }
             (Node::Enum(symbols), Value::String(symbol)) => {
                 let index = symbols.symbols.iter().position(|known| known.as_ref() == Ok(symbol));
                 let unknown = || {
@@ -142,10 +171,10 @@ impl Writer<'_> {
                 self.out.extend(&*bytes.filter(|bytes| bytes.len() == fixed.size).ok_or_else(mismatch)?);
             }
             (Node::Record(index), _) if records[*index].is_decimal() => {
-                let decimal = Decimal::from_value(value).ok_or_else(mismatch)?;
+                let decimal = self.decimal(value).ok_or_else(mismatch)?;
                 let parts =
                     [("scale", Value::Int(decimal.scale().into())), ("value", Value::Bytes(decimal.unscaled_bytes()))];
-                self.record(&records[*index], &parts.map(|(name, value)| (name.to_owned(), value)))?;
+                self.fields(&records[*index], &parts.map(|(name, value)| (name.to_owned(), value)))?;
             }
             _ => return Err(mismatch()),
         }
@@ -161,16 +190,18 @@ impl Writer<'_> {
     ) -> Result<Option<Cow<'v, [u8]>>> {
         let bytes: Option<Vec<u8>> = match (meaning, value) {
             (_, Value::Bytes(bytes)) => return Ok(Some(bytes.into())),
-            (_, Value::String(text)) if self.in_default => text.chars().map(|letter| letter.try_into().ok()).collect(),
-            (_, Value::Array(items)) => items.iter().map(|item| integer(None, item)?.try_into().ok()).collect(),
+            (_, Value::String(text)) if self.mode == Mode::Default => {
+                text.chars().map(|letter| letter.try_into().ok()).collect()
+            }
+            (_, Value::Array(items)) => items.iter().map(|item| item.as_i64()?.try_into().ok()).collect(),
             (None, Value::String(text)) => return Ok(Some(text.as_bytes().into())),
             (None, _) => None,
             (Some(Meaning::Uuid), _) => value.as_str().and_then(|text| Uuid::try_parse(text).ok()).map(Vec::from),
             (Some(Meaning::Duration), _) => {
-                let part = |name| Some(u32::try_from(integer(None, value.get(name)?)?).ok()?.to_le_bytes());
+                let part = |name| Some(u32::try_from(value.get(name)?.as_i64()?).ok()?.to_le_bytes());
                 DURATION_PARTS.into_iter().map(part).collect::<Option<Vec<_>>>().map(|parts| parts.concat())
             }
-            (Some(Meaning::BigDecimal), _) => Decimal::from_value(value).map(|decimal| {
+            (Some(Meaning::BigDecimal), _) => self.decimal(value).map(|decimal| {
                 let mut out = Vec::new();
                 let mut inner = Writer { out: &mut out, ..*self };
                 inner.sized(&decimal.unscaled_bytes());
@@ -178,9 +209,11 @@ impl Writer<'_> {
                 out
             }),
             (Some(Meaning::Decimal { precision, scale }), _) => {
-                let Some(decimal) = Decimal::from_value(value) else { return Ok(None) };
+                let Some(decimal) = self.decimal(value) else { return Ok(None) };
                 let Some(exact) = decimal.rescaled(precision, scale) else {
-                    let expected = format!("a decimal of precision {precision} and scale {scale}");
+                    let digits =
+                        if precision == u32::MAX { String::new() } else { format!("precision {precision} and ") };
+                    let expected = format!("a decimal of {digits}scale {scale}");
                     return Err(Error::incompatible(format_args!("expected {expected}, found {decimal}")));
                 };
                 let bytes = exact.unscaled_bytes();
@@ -190,32 +223,36 @@ impl Writer<'_> {
         };
         Ok(bytes.map(Cow::Owned))
     }
-}
 
-fn integer(time: Option<Time>, value: &Value) -> Option<i64> {
-    match value {
-        Value::Int(number) => Some(*number),
-        Value::String(text) => time?.parse(text),
-        _ => None,
+    fn may_round(&self, value: &Value) -> bool {
+        self.mode == Mode::Default || (self.mode == Mode::Typed && matches!(value, Value::Double(_)))
     }
-}
 
-fn real(value: &Value) -> Option<f64> {
-    match value {
-        Value::Int(number) => Some(*number as f64),
-        Value::Float(number) => Some((*number).into()),
-        Value::Double(number) => Some(*number),
-        // JSON has no other way to write these.
-        Value::String(text) if matches!(&**text, "NaN" | "Infinity" | "-Infinity") => text.parse().ok(),
-        _ => None,
+    fn integer(&self, time: Option<Time>, value: &Value) -> Option<i64> {
+        match value {
+            Value::Int(number) => Some(*number),
+            Value::String(text) => time?.parse(text, self.mode == Mode::Exact),
+            _ => None,
+        }
+    }
+
+    fn decimal(&self, value: &Value) -> Option<Decimal> {
+        match value {
+            Value::Decimal(decimal) => Some(decimal.clone()),
+            Value::String(text) => text.parse().ok(),
+            Value::Double(number) if self.mode != Mode::Exact => Decimal::from_double(*number),
+            Value::Int(_) | Value::Double(_) => value.to_string().parse().ok(),
+            _ => None,
+        }
     }
 }
 
 fn describe(node: &Node, records: &[Record]) -> String {
     match node {
-        Node::Int(Some(_)) | Node::Long(Some(_)) => {
-            format!("ISO 8601 text or a number for this {}", node.name(records))
+        Node::Int(Some(time)) | Node::Long(Some(time)) => {
+            format!("ISO 8601 text in whole {}, or a number, for this {}", time.unit(), node.name(records))
         }
+        Node::Float | Node::Double => format!("a number that a {} holds without rounding", node.name(records)),
         Node::Int(None) => "an int of 32 bits".to_owned(),
         Node::Fixed(fixed) => format!("{} of {} bytes", fixed.name.full, fixed.size),
         _ => node.name(records).to_owned(),

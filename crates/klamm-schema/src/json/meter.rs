@@ -1,26 +1,73 @@
 //! Puts any serde deserializer under the per-record limits.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::fmt;
 
+use serde::Deserialize;
+use serde::de::value::{BorrowedStrDeserializer, MapDeserializer};
 use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor};
+use serde_json::value::RawValue;
 
+use super::fields::Fields;
 use crate::limits::{Allowance, Exceeded};
+use crate::syntax::measure;
+use crate::value::{RAW_TOKEN, is_buffer, is_same};
 
-/// The allowance of one payload, and the limit that it passed.
-pub(crate) struct Meter {
+const WOULD_ROUND: &str =
+    "expected a number that an f64 holds, as this type reads through one; klamm::Decimal and klamm::Value hold any";
+
+/// Whether a type that has not asked for a float may be given the nearest `f64` to a number.
+pub(super) enum Rounding {
+    Allowed,
+    /// Not these, by their bits.
+    Refused(BTreeSet<u64>),
+}
+
+/// The allowance of one payload, and what its reading met with.
+pub(super) struct Meter {
     left: Cell<Allowance>,
     pub exceeded: Cell<Option<Exceeded>>,
+    rounding: Rounding,
+    pub gave_untyped_float: Cell<bool>,
+    fields: Option<Fields>,
+    /// The next string is the name of a field.
+    in_name: Cell<bool>,
 }
 
 impl Meter {
     #[inline]
-    pub fn new() -> Self {
-        Self { left: Cell::new(Allowance::new()), exceeded: Cell::new(None) }
+    pub fn new(fields: Option<Fields>, rounding: Rounding) -> Self {
+        Self {
+            left: Cell::new(Allowance::new()),
+            exceeded: Cell::new(None),
+            rounding,
+            gave_untyped_float: Cell::new(false),
+            fields,
+            in_name: Cell::new(false),
+        }
+    }
+
+    /// Begins a reading, with the whole allowance.
+    #[inline]
+    pub fn start<D>(&self, deserializer: D) -> Metered<'_, D> {
+        self.left.set(Allowance::new());
+        self.exceeded.set(None);
+        self.wrap(deserializer)
     }
 
     #[inline]
-    pub fn wrap<X>(&self, inner: X) -> Metered<'_, X> {
+    fn text<E: de::Error>(&self, text: &str) -> Result<(), E> {
+        if let Some(fields) = &self.fields
+            && self.in_name.take()
+        {
+            fields.meet(text);
+        }
+        self.spend(|left| left.allocate(text.len()))
+    }
+
+    #[inline]
+    fn wrap<X>(&self, inner: X) -> Metered<'_, X> {
         Metered(inner, self)
     }
 
@@ -52,7 +99,7 @@ impl Meter {
 }
 
 /// A deserializer, or any of the visitors, seeds and accessors that it hands out.
-pub(crate) struct Metered<'m, X>(X, &'m Meter);
+pub(super) struct Metered<'m, X>(X, &'m Meter);
 
 macro_rules! pass_hints {
     ($($method:ident($($argument:ident: $type:ty),*))*) => {$(
@@ -67,16 +114,56 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Metered<'_, D> {
     type Error = D::Error;
 
     pass_hints! {
-        deserialize_any() deserialize_bool() deserialize_char() deserialize_f32() deserialize_f64()
+        deserialize_any() deserialize_bool() deserialize_char()
         deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128()
         deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128()
         deserialize_str() deserialize_string() deserialize_bytes() deserialize_byte_buf()
         deserialize_option() deserialize_unit() deserialize_seq() deserialize_map()
-        deserialize_identifier() deserialize_ignored_any()
-        deserialize_unit_struct(name: &'static str) deserialize_newtype_struct(name: &'static str)
+        deserialize_ignored_any()
+        deserialize_unit_struct(name: &'static str)
         deserialize_tuple(length: usize) deserialize_tuple_struct(name: &'static str, length: usize)
-        deserialize_struct(name: &'static str, fields: &'static [&'static str])
         deserialize_enum(name: &'static str, variants: &'static [&'static str])
+    }
+
+    // A type that asks for a float takes the nearest, and a number costs nothing.
+    #[inline]
+    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        self.0.deserialize_f32(visitor)
+    }
+
+    #[inline]
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        self.0.deserialize_f64(visitor)
+    }
+
+    #[inline]
+    fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        self.1.in_name.set(true);
+        self.0.deserialize_identifier(self.1.wrap(visitor))
+    }
+
+    #[inline]
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        wanted: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, D::Error> {
+        self.1.fields.iter().for_each(Fields::open);
+        let value = self.0.deserialize_struct(name, wanted, self.1.wrap(visitor));
+        self.1.fields.iter().for_each(|fields| fields.close(name, wanted, value.is_ok()));
+        value
+    }
+
+    /// What is taken as text is parsed out of the meter's sight, so it is paid for beforehand.
+    #[inline]
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, D::Error> {
+        if name != RAW_TOKEN {
+            return self.0.deserialize_newtype_struct(name, self.1.wrap(visitor));
+        }
+        let json = <&RawValue>::deserialize(self.0)?.get();
+        self.1.spend(|left| measure(json, left))?;
+        visitor.visit_map(MapDeserializer::new(std::iter::once((RAW_TOKEN, BorrowedStrDeserializer::new(json)))))
     }
 }
 
@@ -98,9 +185,32 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Metered<'_, V> {
     }
 
     pass_values! {
-        visit_bool(bool); visit_i64(i64); visit_i128(i128); visit_u64(u64); visit_u128(u128); visit_f32(f32); visit_f64(f64);
-        visit_str(&str) len; visit_borrowed_str(&'de str) len; visit_string(String) len;
+        visit_bool(bool); visit_i64(i64); visit_i128(i128); visit_u64(u64); visit_u128(u128); visit_f32(f32);
+        visit_string(String) len;
         visit_bytes(&[u8]) len; visit_borrowed_bytes(&'de [u8]) len; visit_byte_buf(Vec<u8>) len;
+    }
+
+    #[inline]
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<V::Value, E> {
+        self.1.text(text)?;
+        self.0.visit_str(text)
+    }
+
+    #[inline]
+    fn visit_borrowed_str<E: de::Error>(self, text: &'de str) -> Result<V::Value, E> {
+        self.1.text(text)?;
+        self.0.visit_borrowed_str(text)
+    }
+
+    #[inline]
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<V::Value, E> {
+        if !is_same::<V::Value, f64>() && !is_same::<V::Value, f32>() && !is_buffer::<V>() {
+            self.1.gave_untyped_float.set(true);
+            if matches!(&self.1.rounding, Rounding::Refused(long) if long.contains(&number.to_bits())) {
+                return Err(E::custom(WOULD_ROUND));
+            }
+        }
+        self.0.visit_f64(number)
     }
 
     fn visit_unit<E: de::Error>(self) -> Result<V::Value, E> {

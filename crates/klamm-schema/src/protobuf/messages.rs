@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use prost::Message as _;
-use prost_reflect::{DynamicMessage, MessageDescriptor, SerializeOptions};
-
-use super::walk::{Costs, read_varint};
-use super::{compile, invalid};
+use super::descriptor;
+use super::files::Files;
+use super::invalid;
+use super::pool::{Pool, qualify};
+use super::read::Reader;
+use super::walk::Costs;
+use super::wire::read_varint;
+use super::write::Writer;
 use crate::framing::{Frame, write_zigzag};
 use crate::registry::Schema;
 use crate::{Invalid, InvalidKind, Value};
@@ -17,31 +20,25 @@ const MAX_INDEXES: usize = 32;
 pub(crate) struct Messages {
     all: Vec<Message>,
     by_indexes: BTreeMap<Vec<u64>, usize>,
+    pool: Pool,
     costs: Costs,
 }
 
 pub(crate) struct Message {
-    descriptor: MessageDescriptor,
+    /// Its place in the pool.
+    index: usize,
     /// As a payload carries them.
     pub(super) indexes: Vec<u8>,
 }
 
-impl Message {
-    pub fn name(&self) -> &str {
-        self.descriptor.full_name()
-    }
-}
-
-/// Each message with its indexes, counted in two ways: with the entry types that `map` fields declare, and without.
-fn list(
-    siblings: impl Iterator<Item = MessageDescriptor>,
-    above: &[Vec<u64>; 2],
-) -> Vec<(MessageDescriptor, [Vec<u64>; 2])> {
-    let declared = (0..).zip(siblings).filter(|(_, message)| !message.is_map_entry());
-    let with_children = |(without, (with, message)): (u64, (u64, MessageDescriptor))| {
+/// Each message's name with its indexes, counted in two ways: with the entry types of maps, and without.
+fn list(scope: &str, siblings: &[descriptor::Message], above: &[Vec<u64>; 2]) -> Vec<(String, [Vec<u64>; 2])> {
+    let declared = (0..).zip(siblings).filter(|(_, message)| !message.options.is_map_entry);
+    let with_children = |(without, (with, message)): (u64, (u64, &descriptor::Message))| {
+        let name = qualify(scope, &message.name);
         let paths = [[&above[0][..], &[with]].concat(), [&above[1][..], &[without]].concat()];
-        let children = list(message.child_messages(), &paths);
-        std::iter::once((message, paths)).chain(children)
+        let children = list(&name, &message.messages, &paths);
+        std::iter::once((name, paths)).chain(children)
     };
     (0..).zip(declared).flat_map(with_children).collect()
 }
@@ -54,28 +51,39 @@ fn encode_indexes(path: &[u64]) -> Vec<u8> {
 
 impl Messages {
     pub fn of(schema: &Schema) -> Result<Self, String> {
-        let (mut file, mut text) = (compile::compile(schema)?, &*schema.text);
-        // For Confluent's serializers, a schema that is only an `import public` stands for the file that it imports.
-        let public: Vec<_> = file.public_dependencies().collect();
-        if let ([only], 0) = (&public[..], file.messages().count()) {
-            text = schema.imports.iter().find(|(name, _)| name == only.name()).map_or("", |(_, text)| text);
-            file = only.clone();
-        }
-        let listed = list(file.messages(), &Default::default());
+        let mut files = Files::of(schema)?;
+        let own = &files.all[0];
+        let listed = list(&own.file.package, &own.file.messages, &Default::default());
         // Serializers count the messages that the registered form declares. Where that names none, the other count does.
-        let counts_entries = compile::descriptor(text).is_some() || text.contains("map_entry");
-        let (first, second) = if counts_entries { (0, 1) } else { (1, 0) };
+        let (first, second) = if own.declares_entries { (0, 1) } else { (1, 0) };
+        let roots = |pool: &Pool| listed.iter().filter_map(|(name, _)| pool.message(name)).collect::<Vec<_>>();
+        let mut pool = Pool::of(&files);
+        if pool.reach(roots(&pool)).is_err() {
+            files.add_all_built_in();
+            pool = Pool::of(&files);
+        }
+        let reached = pool.reach(roots(&pool)).map_err(|name| match &files.missing[..] {
+            [] => format!("type {name} is not defined, in it or in a reference"),
+            missing => format!("type {name} is not defined, and it has no reference for {}", missing.join(", ")),
+        })?;
         let paths =
             |way: usize| listed.iter().enumerate().map(move |(number, (_, paths))| (paths[way].clone(), number));
         let by_indexes = paths(second).chain(paths(first)).collect();
-        let all = listed
-            .into_iter()
-            .map(|(descriptor, paths)| Message { descriptor, indexes: encode_indexes(&paths[first]) });
-        Ok(Self { all: all.collect(), by_indexes, costs: Costs::of(file.parent_pool()) })
+        let indexes = listed.iter().map(|(_, paths)| encode_indexes(&paths[first]));
+        let all = roots(&pool).into_iter().zip(indexes).map(|(index, indexes)| Message { index, indexes }).collect();
+        Ok(Self { all, by_indexes, costs: Costs::of(&pool, &reached), pool })
+    }
+
+    pub fn name(&self, message: &Message) -> &str {
+        &self.pool.messages[message.index].name
+    }
+
+    pub fn names(&self) -> Vec<&str> {
+        self.all.iter().map(|message| self.name(message)).collect()
     }
 
     pub(super) fn find(&self, name: &str) -> Option<usize> {
-        self.all.iter().position(|message| message.name() == name)
+        self.all.iter().position(|message| self.name(message) == name)
     }
 
     pub(super) fn get(&self, number: usize) -> &Message {
@@ -108,33 +116,22 @@ impl Messages {
     }
 
     pub(super) fn walk(&self, message: &Message, frame: Frame<'_>) -> Result<(), Invalid> {
-        self.costs.walk(&message.descriptor, frame.body, frame.start)
+        self.costs.walk(&self.pool, message.index, frame.body, frame.start)
     }
 
-    /// In Protobuf's JSON mapping, with the schema's own field names, 64-bit integers as numbers, and defaults shown.
     pub fn read_value(&self, frame: Frame<'_>) -> Result<Value, Invalid> {
         let (message, frame) = self.open(frame)?;
         self.walk(message, frame)?;
-        let dynamic = DynamicMessage::decode(message.descriptor.clone(), frame.body);
-        let dynamic = dynamic.map_err(|error| invalid(InvalidKind::Undecodable, error).at(frame.start))?;
-        let options = SerializeOptions::new()
-            .use_proto_field_name(true)
-            .stringify_64_bit_integers(false)
-            .skip_default_fields(false);
-        let json = dynamic.serialize_with_options(serde_json::value::Serializer, &options);
-        // A JSON object orders its keys, where prost-reflect's maps have no order.
-        json.and_then(serde_json::from_value).map_err(|error| invalid(InvalidKind::Incompatible, error))
+        Reader::new(&self.pool, &self.costs).message(message.index, frame.body).map_err(|error| error.at(frame.start))
     }
 
-    pub fn write_value(&self, original: Frame<'_>, value: &Value, into: &mut Vec<u8>) -> Result<(), Invalid> {
-        let (message, _) = self.open(original)?;
-        let json = serde_json::to_value(value);
-        let dynamic = json.and_then(|json| DynamicMessage::deserialize(message.descriptor.clone(), json));
-        let body = dynamic.map_err(|error| invalid(InvalidKind::Incompatible, error))?.encode_to_vec();
-        if original.header_tail.is_none() {
-            into.extend(&message.indexes);
-        }
-        self.costs.walk(&message.descriptor, &body, into.len()).map_err(Invalid::in_writing)?;
+    /// Writes `value`, with the bytes of `original` for all that it has left alone, if that can be read.
+    pub fn rewrite(&self, original: Frame<'_>, value: &Value, into: &mut Vec<u8>) -> Result<(), Invalid> {
+        let (message, opened) = self.open(original)?;
+        let old = if self.walk(message, opened).is_ok() { opened.body } else { &[] };
+        let body = Writer { pool: &self.pool, costs: &self.costs, depth: 0 }.message(message.index, old, value)?;
+        into.extend(&original.body[..original.body.len() - opened.body.len()]);
+        self.walk(message, Frame { body: &body, start: into.len(), ..opened }).map_err(Invalid::in_writing)?;
         into.extend(body);
         Ok(())
     }

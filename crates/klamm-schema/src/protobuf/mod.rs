@@ -1,8 +1,17 @@
 //! Protobuf under Confluent's framing.
 
-mod compile;
+mod descriptor;
+mod files;
+mod known;
 mod messages;
+mod pool;
+mod read;
+mod scalar;
+mod text;
+mod tokens;
 mod walk;
+mod wire;
+mod write;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -14,7 +23,7 @@ pub(crate) use self::messages::Messages;
 use crate::combine::nullable_method;
 use crate::framing::Frame;
 use crate::registry::{Format, Schema, Writers};
-use crate::target::{Prepared, Target, target_methods};
+use crate::target::{Prepared, Target, reader_methods, target_methods};
 use crate::verdict::{clip, decoded};
 use crate::{Decoder, Encoder, Invalid, InvalidKind, Output, Payload, Unavailable, Verdict};
 
@@ -50,6 +59,7 @@ impl Prepared for Place {
 }
 
 impl<T> Protobuf<T> {
+    reader_methods!();
     target_methods!(Format::Protobuf);
     nullable_method!();
 }
@@ -72,8 +82,8 @@ fn invalid(kind: InvalidKind, message: impl fmt::Display) -> Invalid {
 
 fn read<T: Name + Default>(messages: &Messages, frame: Frame<'_>, expected: &str) -> Result<T, Invalid> {
     let (message, frame) = messages.open(frame)?;
-    if message.name() != expected {
-        let cause = format_args!("expected message {expected}, found {}", message.name());
+    if messages.name(message) != expected {
+        let cause = format_args!("expected message {expected}, found {}", messages.name(message));
         return Err(invalid(InvalidKind::Incompatible, cause));
     }
     if messages.needs_walk(frame.body.len()) {

@@ -5,11 +5,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::StatusCode;
 use schema_registry_converter::schema_registry_common::{RawRegisteredSchema, SrCall};
 use tokio::time::Instant;
 
-use super::http::{Answer, Client, NO_SUCH_PATH, Refusal};
-use super::schema::{Format, Query, Reference, Schema, Supplied, Wanted};
+use super::history;
+use super::http::{Answer, Client, Refusal};
+use super::schema::{Format, LATEST, Query, Reference, Schema, Supplied, Wanted};
 use crate::framing::Id;
 use crate::{SchemaId, Unavailable};
 
@@ -37,35 +39,63 @@ pub(super) enum Outcome {
 
 /// `was_missing` says that this id has been confirmed missing before, so that one answer is enough.
 pub(super) async fn run(client: &Client, query: &Query, was_missing: bool) -> Outcome {
-    let (mut first_denial, mut pause) = (None, FIRST_PAUSE);
-    let cause = loop {
+    let outcome = match query.wanted {
+        Wanted::History => history::fetch(client, query).await,
+        _ => find(client, query, was_missing).await,
+    };
+    match outcome {
+        Ok(Some(schema)) => Outcome::Found(Arc::new(schema)),
+        Ok(None) => Outcome::Missing,
+        Err(Refusal { cause, .. }) => {
+            Outcome::Failed(Unavailable::new(format_args!("the schema registry could not {query}: {cause}")))
+        }
+    }
+}
+
+async fn find(client: &Client, query: &Query, was_missing: bool) -> Result<Option<Schema>, Refusal> {
+    let mut first_denial = None;
+    let mut pause = FIRST_PAUSE;
+    loop {
         let asked = Instant::now();
         match (ask(client, query).await, &query.wanted) {
-            (Ok(answer), _) => match complete(client, query, answer).await {
-                Ok(schema) => return Outcome::Found(Arc::new(schema)),
-                Err(cause) => break cause,
-            },
-            (Err(Refusal { not_found: Some(SCHEMA_NOT_FOUND), .. }), Wanted::Id(_)) => {
+            (Ok(mut answer), Wanted::Existing(_) | Wanted::Registered(_)) => {
+                answer.encryption = answer.encryption.max(history::further_rules(client, query, &answer).await?);
+                return complete(client, query, answer).await.map(Some);
+            }
+            (Ok(answer), _) => return complete(client, query, answer).await.map(Some),
+            (Err(refusal), Wanted::Id(id)) if is_denial(client, *id, &refusal).await => {
                 let confirmed = *first_denial.get_or_insert_with(Instant::now) + CONFIRMATION;
                 if was_missing || asked >= confirmed {
-                    return Outcome::Missing;
+                    return Ok(None);
                 }
                 tokio::time::sleep_until(confirmed.min(Instant::now() + pause)).await;
                 pause *= 2;
             }
-            (Err(Refusal { not_found: Some(_), cause }), Wanted::Latest | Wanted::Existing(_)) => {
-                break format!("{cause}; register it, or give the encoder .schema(..) and .register()");
+            (Err(refusal @ Refusal { not_found: Some(_), .. }), Wanted::Latest | Wanted::Existing(_)) => {
+                let cause = format!("{}; register it, or give the encoder .schema(..) and .register()", refusal.cause);
+                return Err(Refusal { cause, ..refusal });
             }
-            (Err(Refusal { cause, .. }), Wanted::Id(SchemaId(Id::Guid(..)))) if cause == NO_SUCH_PATH => {
-                break format!("{cause}, or skip the record if this registry has no GUIDs");
-            }
-            (Err(refusal), _) => break refusal.cause,
+            (Err(refusal), _) => return Err(refusal),
         }
-    };
-    Outcome::Failed(Unavailable::new(format_args!("the schema registry could not {query}: {cause}")))
+    }
 }
 
-fn escape(subject: &str) -> String {
+/// Whether the registry has said that it has no such schema.
+///
+/// One that has no GUIDs answers as a wrong URL would. It is told from that by its own error for an id that cannot be.
+async fn is_denial(client: &Client, id: SchemaId, refusal: &Refusal) -> bool {
+    let lacks_path = matches!(
+        refusal.status,
+        Some(StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED)
+    );
+    if refusal.not_found != Some(SCHEMA_NOT_FOUND) && id.number().is_none() && lacks_path {
+        let probe = client.call(SrCall::GetById(i32::MAX.unsigned_abs()), None).await;
+        return probe.err().is_none_or(|refusal| refusal.not_found == Some(SCHEMA_NOT_FOUND));
+    }
+    refusal.not_found == Some(SCHEMA_NOT_FOUND)
+}
+
+pub(super) fn escape(subject: &str) -> String {
     utf8_percent_encode(subject, ESCAPED).to_string()
 }
 
@@ -80,7 +110,7 @@ async fn ask(client: &Client, query: &Query) -> Result<Answer, Refusal> {
             client.call(SrCall::GetById(*number), Some(("subject", query.subject.clone()))).await
         }
         Wanted::Id(guid) => client.call(SrCall::GetByGuid(&guid.to_string()), None).await,
-        Wanted::Latest => client.call(SrCall::GetLatest(&subject), None).await,
+        Wanted::Latest | Wanted::History => client.call(SrCall::GetLatest(&subject), None).await,
         Wanted::Existing(schema) => client.call(SrCall::PostForVersion(&subject, &body(schema)), None).await,
         Wanted::Registered(schema) => client.call(SrCall::PostNew(&subject, &body(schema)), None).await,
     }
@@ -94,7 +124,7 @@ fn qualify(subject: &str, parent: &str) -> String {
     }
 }
 
-fn contents(answer: RawRegisteredSchema, subject: &str) -> Result<Supplied, String> {
+fn contents(answer: RawRegisteredSchema, subject: &str) -> Result<Supplied, Refusal> {
     let parent = answer.subject.as_deref().filter(|named| named.starts_with(":.")).unwrap_or(subject);
     let references = answer.references.into_iter().flatten().map(|reference| Reference {
         subject: qualify(&reference.subject, parent),
@@ -108,25 +138,26 @@ fn contents(answer: RawRegisteredSchema, subject: &str) -> Result<Supplied, Stri
     })
 }
 
-async fn complete(client: &Client, query: &Query, answer: Answer) -> Result<Schema, String> {
+pub(super) async fn complete(client: &Client, query: &Query, answer: Answer) -> Result<Schema, Refusal> {
     let Answer { schema: answer, encryption } = answer;
     let guid = answer.guid.as_ref().and_then(|guid| guid.parse().ok()).map(SchemaId::guid);
     let id = match &query.wanted {
         Wanted::Id(id) => *id,
+        Wanted::History => answer.id.unwrap_or_default().into(),
         _ => answer.id.ok_or("its answer has no id; check the URL")?.into(),
     };
     let Supplied { format, text, references } = match &query.wanted {
         Wanted::Existing(schema) | Wanted::Registered(schema) => schema.clone(),
-        Wanted::Id(_) | Wanted::Latest => contents(answer, &query.subject)?,
+        Wanted::Id(_) | Wanted::Latest | Wanted::History => contents(answer, &query.subject)?,
     };
     let imports = imports(client, references).await?;
-    Ok(Schema { id, guid, format, text, imports, encryption, compiled: OnceLock::new() })
+    Ok(Schema { id, guid, format, text, imports, earlier: Vec::new(), encryption, compiled: OnceLock::new() })
 }
 
 /// Walks the references depth first, and fetches each subject and version once. A cycle is walked once too.
 ///
 /// Where two versions share a name, the first that is met stands, as it did for the Confluent serializer that wrote.
-async fn imports(client: &Client, references: Vec<Reference>) -> Result<Vec<(String, Arc<str>)>, String> {
+async fn imports(client: &Client, references: Vec<Reference>) -> Result<Vec<(String, Arc<str>)>, Refusal> {
     let (mut fetched, mut seen, mut imports) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
     let mut stack = vec![(None, references.into_iter())];
     while let Some((import, unvisited)) = stack.last_mut() {
@@ -139,17 +170,19 @@ async fn imports(client: &Client, references: Vec<Reference>) -> Result<Vec<(Str
             continue;
         }
         if stack.len() > MAX_REFERENCE_DEPTH || seen.len() > MAX_REFERENCES {
-            return Err(format!(
-                "its references pass the limit of {MAX_REFERENCE_DEPTH} levels or {MAX_REFERENCES} schemas"
-            ));
+            let cause =
+                format!("its references pass the limit of {MAX_REFERENCE_DEPTH} levels or {MAX_REFERENCES} schemas");
+            return Err(cause.as_str().into());
         }
         let Reference { name, subject, version } = reference;
         let place = (subject.clone(), version);
         if !fetched.contains_key(&place) {
-            let deleted_too = Some(("deleted", "true".to_owned()));
-            let answer = client.call(SrCall::GetBySubjectAndVersion(&escape(&subject), version), deleted_too).await;
-            let schema = answer.map_err(|refusal| refusal.cause).and_then(|answer| contents(answer.schema, &subject));
-            let broken = |cause| format!("its reference {name} (subject {subject}, version {version}): {cause}");
+            let schema = client.version(&escape(&subject), version).await.and_then(|it| contents(it.schema, &subject));
+            let broken = |refusal: Refusal| {
+                let version = if version == LATEST { "latest".to_owned() } else { version.to_string() };
+                let cause = format!("its reference {name} (subject {subject}, version {version}): {}", refusal.cause);
+                Refusal { cause, ..refusal }
+            };
             fetched.insert(place.clone(), schema.map_err(broken)?);
         }
         let Supplied { text, references, .. } = fetched[&place].clone();

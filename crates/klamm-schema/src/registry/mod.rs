@@ -2,6 +2,7 @@
 
 mod cache;
 mod fetch;
+mod history;
 mod http;
 mod schema;
 mod writers;
@@ -18,10 +19,12 @@ use tokio::time::Instant;
 use self::cache::{Cache, Known};
 use self::fetch::Outcome;
 use self::http::Client;
-pub use self::http::{Http, RegistryOptions};
+pub use self::http::{Conventions, Http, RegistryOptions};
+#[cfg(feature = "json-schema")]
+pub(crate) use self::schema::contain_panic;
 pub(crate) use self::schema::{Format, Query, Reference, Schema, Supplied, Wanted};
 pub(crate) use self::writers::Writers;
-use crate::{Invalid, InvalidKind, Unavailable, Verdict, Wait};
+use crate::{Invalid, InvalidKind, Payload, Unavailable, Verdict, Wait};
 
 /// Lookups under way, past which none is started ahead of need.
 const MAX_AHEAD: usize = 16_384;
@@ -32,6 +35,7 @@ pub struct Registry(Arc<Shared>);
 
 struct Shared {
     client: Arc<Client>,
+    conventions: Conventions,
     state: Mutex<State>,
 }
 
@@ -60,14 +64,25 @@ pub struct Lookups {
 impl Registry {
     /// Checks the options. It makes no call.
     pub fn new(options: RegistryOptions) -> Result<Self, Unavailable> {
-        let client = Arc::new(Client::new(options).map_err(Unavailable::new)?);
+        Self::with(options, Conventions::default())
+    }
+
+    /// As [`new`](Self::new), for a registry with conventions of its own.
+    pub fn with(options: RegistryOptions, conventions: Conventions) -> Result<Self, Unavailable> {
+        let client = Arc::new(Client::new(options, &conventions.headers).map_err(Unavailable::new)?);
         let state = State { cache: Cache::new(), flights: BTreeMap::new(), lookups: Lookups::default() };
-        Ok(Self(Arc::new(Shared { client, state: Mutex::new(state) })))
+        Ok(Self(Arc::new(Shared { client, conventions, state: Mutex::new(state) })))
     }
 
     /// The counts so far.
     pub fn lookups(&self) -> Lookups {
         self.0.state.lock().lookups
+    }
+
+    /// The Java class that names the subjects of keys, or of values.
+    pub(crate) fn strategy(&self, is_key: bool) -> Option<&str> {
+        let Conventions { key_strategy, value_strategy, .. } = &self.0.conventions;
+        if is_key { key_strategy.as_deref() } else { value_strategy.as_deref() }
     }
 
     /// Starts a lookup that a later record will need.
@@ -98,9 +113,11 @@ impl Registry {
             let Some(shared) = shared.upgrade() else { return };
             let mut state = shared.state.lock();
             state.flights.remove(&key);
+            let is_history = key.wanted == Wanted::History;
             state.cache.learn(key, &outcome, Instant::now());
             match outcome {
                 Outcome::Found(_) => state.lookups.found += 1,
+                Outcome::Missing if is_history => {}
                 Outcome::Missing => state.lookups.not_found += 1,
                 Outcome::Failed(cause) => {
                     state.lookups.failed += 1;
@@ -130,6 +147,15 @@ impl fmt::Debug for Registry {
 pub(crate) struct Asker(Option<(Query, Flight)>);
 
 impl Asker {
+    /// The versions of the subject of this payload's topic, oldest first. There may be no such subject.
+    pub fn versions(&mut self, payload: Payload<'_>) -> Verdict<Vec<Arc<Schema>>> {
+        let query = Query { subject: topic_subject(payload.topic(), payload.is_key()), wanted: Wanted::History };
+        match self.ask(payload.registry(), query) {
+            Verdict::Invalid(_) => Verdict::Decoded(Vec::new()),
+            other => other.map(|latest| latest.earlier.iter().chain([&latest]).cloned().collect()),
+        }
+    }
+
     pub fn ask(&mut self, registry: Option<&Registry>, query: Query) -> Verdict<Arc<Schema>> {
         let Some(registry) = registry else {
             return Verdict::Unavailable(Unavailable::new("no schema registry is configured; set SCHEMA_REGISTRY_URL"));

@@ -2,10 +2,12 @@
 
 use std::any::Any;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
 
+use crate::verdict::clip;
 use crate::{SchemaId, Unavailable};
 
 /// The language of a schema.
@@ -46,6 +48,9 @@ pub(crate) struct Reference {
     pub version: u32,
 }
 
+/// Stands for the version -1, by which a reference means the latest. Real ones count from 1.
+pub(super) const LATEST: u32 = 0;
+
 /// A schema that the program brings.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Supplied {
@@ -65,6 +70,8 @@ pub(crate) struct Query {
 pub(crate) enum Wanted {
     Id(SchemaId),
     Latest,
+    /// The latest, with those before it.
+    History,
     Existing(Supplied),
     Registered(Supplied),
 }
@@ -75,6 +82,7 @@ impl fmt::Display for Query {
         match &self.wanted {
             Wanted::Id(id) => write!(f, "fetch schema {id}"),
             Wanted::Latest => write!(f, "fetch the latest schema of subject {subject}"),
+            Wanted::History => write!(f, "fetch the versions of subject {subject}"),
             Wanted::Existing(_) => write!(f, "find the encoder's schema under subject {subject}"),
             Wanted::Registered(_) => write!(f, "register the encoder's schema under subject {subject}"),
         }
@@ -82,7 +90,7 @@ impl fmt::Display for Query {
 }
 
 /// What the rules of a schema's data contract encrypt. klamm runs no rules.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Encryption {
     Nothing,
     Fields,
@@ -91,15 +99,17 @@ pub(super) enum Encryption {
 
 impl Encryption {
     /// From the registry's answer.
-    pub fn of(answer: &[u8]) -> Self {
-        let answer: serde_json::Value = serde_json::from_slice(answer).unwrap_or_default();
+    pub fn of(answer: &serde_json::Value) -> Self {
         let enabled = |list| {
             let rules = answer["ruleSet"][list].as_array().into_iter().flatten();
             rules.filter(|rule| rule["disabled"] != true)
         };
-        if enabled("encodingRules").next().is_some() {
+        let has = |kind: &str| {
+            enabled("domainRules").any(|rule| rule["type"].as_str().is_some_and(|it| it.eq_ignore_ascii_case(kind)))
+        };
+        if enabled("encodingRules").next().is_some() || has("ENCRYPT_PAYLOAD") {
             Self::Payload
-        } else if enabled("domainRules").any(|rule| rule["type"] == "ENCRYPT") {
+        } else if has("ENCRYPT") {
             Self::Fields
         } else {
             Self::Nothing
@@ -115,8 +125,18 @@ pub(crate) struct Schema {
     pub text: Arc<str>,
     /// The name and text of each schema that it refers to, directly or not, leaves first.
     pub imports: Vec<(String, Arc<str>)>,
+    /// The versions before it, oldest first, if they were asked for.
+    pub(super) earlier: Vec<Arc<Schema>>,
     pub(super) encryption: Encryption,
     pub(super) compiled: OnceLock<Result<Arc<dyn Any + Send + Sync>, String>>,
+}
+
+/// A library that panics on a schema has found fault with that schema, and not with a record or the process.
+pub(crate) fn contain_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
+        clip(format_args!("a library panicked on it: {}", message.unwrap_or("no message")))
+    })
 }
 
 impl Schema {
@@ -127,15 +147,18 @@ impl Schema {
         &self,
         compile: impl FnOnce(&Self) -> Result<C, String>,
     ) -> Result<Arc<C>, Unavailable> {
-        let compiled = self.compiled.get_or_init(|| Ok(Arc::new(compile(self)?))).clone();
+        let compiled = self.compiled.get_or_init(|| Ok(Arc::new(contain_panic(|| compile(self))??))).clone();
         let compiled = compiled.map_err(|cause| self.unusable(&cause))?;
         compiled.downcast().map_err(|_| self.unusable("it is in another format"))
     }
 
-    /// An encrypted payload is good, and would look like garbage.
-    pub fn check_readable(&self) -> Result<(), Unavailable> {
+    /// An encrypted payload is good, and would look like garbage. An encrypted field would pass for its value.
+    pub fn check_readable(&self, allows_ciphertext: bool) -> Result<(), Unavailable> {
         match self.encryption {
             Encryption::Payload => Err(self.unusable("its encoding rules change the payload, and klamm runs no rules")),
+            Encryption::Fields if !allows_ciphertext => Err(self.unusable(
+                "its rules encrypt fields, and klamm runs no rules; add .allow_ciphertext() to take them as they are",
+            )),
             Encryption::Fields | Encryption::Nothing => Ok(()),
         }
     }
@@ -143,12 +166,35 @@ impl Schema {
     /// What should be encrypted must never be written in the clear.
     pub fn check_writable(&self) -> Result<(), Unavailable> {
         match self.encryption {
-            Encryption::Fields => Err(self.unusable("its rules encrypt fields, and klamm runs no rules")),
-            Encryption::Payload | Encryption::Nothing => self.check_readable(),
+            Encryption::Fields => Err(self.unusable("its subject's rules encrypt fields, and klamm runs no rules")),
+            Encryption::Payload | Encryption::Nothing => self.check_readable(false),
         }
     }
 
     pub fn unusable(&self, cause: &str) -> Unavailable {
         Unavailable::new(format_args!("cannot use {} schema {}: {cause}", self.format.name(), self.id))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_while_compiling_is_an_error_of_the_schema_each_time_it_is_used() {
+        let schema = Schema {
+            id: 7.into(),
+            guid: None,
+            format: Format::Json,
+            text: "{}".into(),
+            imports: Vec::new(),
+            earlier: Vec::new(),
+            encryption: Encryption::Nothing,
+            compiled: OnceLock::new(),
+        };
+        for _ in 0..2 {
+            let hold = schema.compiled::<()>(|_| panic!("out of range")).unwrap_err();
+            assert_eq!(hold.to_string(), "cannot use JSON schema 7: a library panicked on it: out of range");
+        }
     }
 }

@@ -16,6 +16,7 @@ pub(crate) struct Writers<P> {
     known: Vec<Writer<P>>,
     asker: Asker,
     last_prefetched: Option<SchemaId>,
+    allows_ciphertext: bool,
 }
 
 #[derive(Clone)]
@@ -28,7 +29,7 @@ struct Writer<P> {
 
 impl<P> Default for Writers<P> {
     fn default() -> Self {
-        Self { known: Vec::new(), asker: Asker::default(), last_prefetched: None }
+        Self { known: Vec::new(), asker: Asker::default(), last_prefetched: None, allows_ciphertext: false }
     }
 }
 
@@ -37,6 +38,14 @@ fn query(payload: Payload<'_>, id: SchemaId) -> Query {
 }
 
 impl<P> Writers<P> {
+    pub fn allowing_ciphertext(self) -> Self {
+        Self { allows_ciphertext: true, ..self }
+    }
+
+    pub fn clear(&mut self) {
+        self.known.clear();
+    }
+
     #[inline(always)]
     fn position(&self, payload: Payload<'_>, id: SchemaId) -> Option<usize> {
         let matches = |it: &Writer<P>| it.id == id && it.is_key == payload.is_key() && *it.topic == *payload.topic();
@@ -77,7 +86,7 @@ impl<P> Writers<P> {
             let message = format!("expected a schema of type {}, found {}", format.name(), schema.format.name());
             return Verdict::Invalid(Invalid::typed("WrongFormat", InvalidKind::Incompatible, message).under(id));
         }
-        let prepared = match schema.check_readable().and_then(|()| prepare(&schema)) {
+        let prepared = match schema.check_readable(self.allows_ciphertext).and_then(|()| prepare(&schema)) {
             Ok(prepared) => prepared,
             Err(cause) => return Verdict::Unavailable(cause),
         };

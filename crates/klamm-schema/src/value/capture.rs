@@ -5,7 +5,8 @@ use std::fmt;
 use serde::Serialize;
 use serde::ser::{self, Serializer};
 
-use super::{DECIMAL_TOKEN, Value};
+use super::Value;
+use super::tokens::{BRANCH_TOKEN, DECIMAL_TOKEN, NUMBER_TOKEN, RAW_TOKEN, RECORD_TOKEN};
 use crate::{Invalid, InvalidKind};
 
 impl Value {
@@ -17,7 +18,7 @@ impl Value {
 }
 
 #[derive(Debug)]
-struct Refused(String);
+pub(super) struct Refused(String);
 
 type Result<T = Value> = std::result::Result<T, Refused>;
 
@@ -42,14 +43,6 @@ fn wrap(variant: Option<&str>, content: Value) -> Value {
     match variant {
         Some(variant) => Value::Map(vec![(variant.to_owned(), content)]),
         None => content,
-    }
-}
-
-/// As an `i128` of the same value, or a decimal where there is none.
-fn unsigned(number: u128) -> Result {
-    match i128::try_from(number) {
-        Ok(number) => Ok(Value::integer(number)),
-        Err(_) => number.to_string().parse().map(Value::Decimal).map_err(ser::Error::custom),
     }
 }
 
@@ -84,8 +77,8 @@ impl Serializer for Capture {
         serialize_u8(value: u8) -> Value = Value::Int(value.into());
         serialize_u16(value: u16) -> Value = Value::Int(value.into());
         serialize_u32(value: u32) -> Value = Value::Int(value.into());
-        serialize_u64(value: u64) -> Value = Value::integer(value.into());
-        serialize_u128(value: u128) -> Value = unsigned(value)?;
+        serialize_u64(value: u64) -> Value = Value::integer(value);
+        serialize_u128(value: u128) -> Value = Value::integer(value);
         serialize_f32(value: f32) -> Value = Value::Float(value);
         serialize_f64(value: f64) -> Value = Value::Double(value);
         serialize_char(value: char) -> Value = Value::String(value.into());
@@ -113,6 +106,7 @@ impl Serializer for Capture {
             Value::String(text) if name == DECIMAL_TOKEN => {
                 text.parse().map(Value::Decimal).map_err(ser::Error::custom)
             }
+            Value::String(text) if name == NUMBER_TOKEN => Value::number(&text).map_err(ser::Error::custom),
             value => Ok(value),
         }
     }
@@ -161,7 +155,12 @@ macro_rules! collect_fields {
             }
 
             fn end(self) -> Result {
-                Ok(Value::Record { name: self.0.unwrap_or_default().to_owned(), fields: self.1 })
+                match &self.1[..] {
+                    [(name, Value::String(json))] if name == RAW_TOKEN => {
+                        serde_json::from_str(json).map_err(ser::Error::custom)
+                    }
+                    _ => Ok(Value::Record { name: self.0.unwrap_or_default().to_owned(), fields: self.1 }),
+                }
             }
         }
     )*};
@@ -177,6 +176,7 @@ impl ser::SerializeMap for Entries {
         let key = match key.serialize(Capture)? {
             Value::String(key) => key,
             Value::Int(key) => key.to_string(),
+            Value::Decimal(key) => key.to_string(),
             other => return Err(Refused(format!("expected a string as a map's key, found {}", other.kind()))),
         };
         self.1.push((key, Value::Null));
@@ -189,7 +189,17 @@ impl ser::SerializeMap for Entries {
         value.serialize(Capture).map(|value| *place = value)
     }
 
-    fn end(self) -> Result {
-        Ok(Value::Map(self.1))
+    /// A `Value` within another type passes the names of its records and branches as entries.
+    fn end(mut self) -> Result {
+        if let [(key, value)] = &mut self.1[..]
+            && let Some(name) = key.strip_prefix(BRANCH_TOKEN)
+        {
+            return Ok(Value::Branch { name: name.to_owned(), value: Box::new(std::mem::replace(value, Value::Null)) });
+        }
+        let name = self.1.extract_if(.., |(key, _)| key == RECORD_TOKEN).last();
+        Ok(match name {
+            Some((_, Value::String(name))) => Value::Record { name, fields: self.1 },
+            _ => Value::Map(self.1),
+        })
     }
 }

@@ -1,17 +1,13 @@
 //! Exact decimal numbers.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use num_bigint::BigInt;
-use serde::de::{self, Deserializer, MapAccess, Visitor};
-use serde::{Deserialize, Serialize, Serializer};
 
-use crate::limits::Exceeded;
-use crate::{Invalid, InvalidKind, Value};
-
-/// PostgreSQL's longest numeric has 147,455 digits. Converting digits takes more than linear time.
-const MAX_DIGITS: usize = 150_000;
+use crate::limits::{Exceeded, MAX_DIGITS};
+use crate::{Invalid, InvalidKind};
 
 /// Zeros after the point past which the text has an exponent. A scale alone must not make a long text.
 const MAX_LEADING_ZEROS: usize = 100;
@@ -23,11 +19,13 @@ const EXACT_IN_A_DOUBLE: usize = 15;
 ///
 /// It keeps its scale, so `1.50` prints as `1.50` and does not equal `1.5`. It has no arithmetic: its text parses into
 /// any decimal crate's type, and serde carries it as that text.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Eq)]
 pub struct Decimal {
     /// The integer in decimal, with a minus if it is negative and no leading zero.
     unscaled: String,
     scale: i32,
+    /// The JSON number that a `Value` read it from, and writes again.
+    literal: Option<Box<str>>,
 }
 
 fn too_long() -> Invalid {
@@ -37,7 +35,7 @@ fn too_long() -> Invalid {
 impl Decimal {
     /// `Decimal::new(150, 2)` is `1.50`.
     pub fn new(unscaled: i128, scale: i32) -> Self {
-        Self { unscaled: unscaled.to_string(), scale }
+        Self { unscaled: unscaled.to_string(), scale, literal: None }
     }
 
     /// The digits after the point.
@@ -64,24 +62,40 @@ impl Decimal {
         if bytes.len() > MAX_DIGITS * 5 / 12 {
             return Err(too_long());
         }
-        Ok(Self { unscaled: BigInt::from_signed_bytes_be(bytes).to_string(), scale })
+        Ok(Self { unscaled: BigInt::from_signed_bytes_be(bytes).to_string(), scale, literal: None })
     }
 
     pub(crate) fn unscaled_bytes(&self) -> Vec<u8> {
         self.unscaled.parse::<BigInt>().unwrap_or_default().to_signed_bytes_be()
     }
 
-    pub(crate) fn from_value(value: &Value) -> Option<Self> {
-        match value {
-            Value::Decimal(decimal) => Some(decimal.clone()),
-            Value::String(text) => text.parse().ok(),
-            Value::Int(number) => Some(Self::new((*number).into(), 0)),
-            Value::Double(number) => Self::from_double(*number),
-            _ => None,
-        }
+    pub(super) fn whole(number: impl fmt::Display) -> Self {
+        Self { unscaled: number.to_string(), scale: 0, literal: None }
     }
 
-    fn from_double(number: f64) -> Option<Self> {
+    /// Its text as a JSON number, if it came as one.
+    pub(crate) fn literal(&self) -> Option<&str> {
+        self.literal.as_deref()
+    }
+
+    pub(super) fn written_as(self, literal: impl Into<Box<str>>) -> Self {
+        Self { literal: Some(literal.into()), ..self }
+    }
+
+    /// The nearest float, if that has all its digits. `0.1` has one, and so has the `0.10000000000000001` that C prints.
+    pub(crate) fn to_float<F: FromStr + fmt::LowerExp>(&self) -> Option<F> {
+        // The longest that a double's digits can be.
+        const MOST: usize = 767;
+        let float: F = self.literal().map_or_else(|| self.to_string().parse(), str::parse).ok()?;
+        let places = self.digits().trim_end_matches('0').len().saturating_sub(1).min(MOST);
+        let is_same = |text: String| {
+            let printed = text.parse::<Self>().ok().and_then(|it| it.rescaled(u32::MAX, self.scale));
+            printed.as_ref() == Some(self)
+        };
+        (is_same(format!("{float:e}")) || is_same(format!("{float:.places$e}"))).then_some(float)
+    }
+
+    pub(crate) fn from_double(number: f64) -> Option<Self> {
         let decimal: Self = number.to_string().parse().ok()?;
         (decimal.digits().len() <= EXACT_IN_A_DOUBLE).then_some(decimal)
     }
@@ -106,7 +120,11 @@ impl Decimal {
             return None;
         }
         let length = digits + self.unscaled.len() - self.digits().len();
-        Some(Self { unscaled: self.unscaled.chars().chain(std::iter::repeat('0')).take(length).collect(), scale })
+        Some(Self {
+            unscaled: self.unscaled.chars().chain(std::iter::repeat('0')).take(length).collect(),
+            scale,
+            literal: None,
+        })
     }
 }
 
@@ -154,59 +172,18 @@ impl FromStr for Decimal {
             digits if digits.len() > MAX_DIGITS + MAX_DIGITS / 100 => return Err(too_long()),
             digits => [if text.starts_with('-') { "-" } else { "" }, digits].concat(),
         };
-        Ok(Self { unscaled, scale })
+        Ok(Self { unscaled, scale, literal: None })
     }
 }
 
-impl Serialize for Decimal {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_newtype_struct(super::DECIMAL_TOKEN, &self.to_string())
+impl PartialEq for Decimal {
+    fn eq(&self, other: &Self) -> bool {
+        self.scale == other.scale && self.unscaled == other.unscaled
     }
 }
 
-impl<'de> Deserialize<'de> for Decimal {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(DecimalVisitor)
-    }
-}
-
-struct DecimalVisitor;
-
-impl<'de> Visitor<'de> for DecimalVisitor {
-    type Value = Decimal;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a decimal, as text or as a number of at most 15 digits")
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Decimal, E> {
-        text.parse().map_err(E::custom)
-    }
-
-    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Decimal, E> {
-        Ok(Decimal::new(number.into(), 0))
-    }
-
-    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Decimal, E> {
-        Ok(Decimal::new(number.into(), 0))
-    }
-
-    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Decimal, E> {
-        Decimal::from_double(number).ok_or_else(|| E::invalid_value(de::Unexpected::Float(number), &self))
-    }
-
-    /// Debezium's variable-scale form.
-    fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Decimal, A::Error> {
-        #[derive(Deserialize)]
-        struct VariableScale {
-            scale: i32,
-            value: Value,
-        }
-        match VariableScale::deserialize(de::value::MapAccessDeserializer::new(fields))? {
-            VariableScale { scale, value: Value::Bytes(bytes) } => {
-                Decimal::from_bytes(&bytes, scale).map_err(de::Error::custom)
-            }
-            _ => Err(de::Error::custom("expected the value of a variable-scale decimal to be bytes")),
-        }
+impl Hash for Decimal {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.unscaled, self.scale).hash(state);
     }
 }

@@ -1,28 +1,27 @@
 //! Data whose shape is not known at compile time.
 
+mod buffered;
 mod capture;
+mod de;
 mod decimal;
+mod edit;
+mod ser;
+mod tokens;
 
 use std::fmt;
 
-use serde::de::{self, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor};
-use serde::{Deserialize, Serialize, Serializer};
-
+pub(crate) use self::buffered::with_digits;
 pub use self::decimal::Decimal;
-
-/// The newtype name by which a `Value` asks the Avro deserializer for more than serde's data model carries.
-pub(crate) const VALUE_TOKEN: &str = "$klamm::Value";
-
-/// The name that marks a text as a decimal.
-pub(crate) const DECIMAL_TOKEN: &str = "$klamm::Decimal";
-
-/// Room made for a collection before its items are seen.
-const MAX_RESERVED: usize = 256;
+pub(crate) use self::edit::align;
+pub(crate) use self::ser::word;
+pub(crate) use self::tokens::{BRANCH_TOKEN, DECIMAL_TOKEN, RAW_TOKEN, VALUE_TOKEN, is_buffer, is_same};
+use crate::Invalid;
 
 /// Any decoded value. It prints, and serializes, as plain data: `serde_json::to_string(&value)` is its JSON.
 ///
-/// Enum symbols, UUIDs, dates, times and timestamps are strings, the last three in ISO 8601. A union is its branch.
-#[derive(Clone, Debug, PartialEq)]
+/// Enum symbols, UUIDs, dates, times and timestamps are strings, the last three in ISO 8601. A union is its branch. A
+/// number that is not finite prints as `"NaN"`, `"Infinity"` or `"-Infinity"`.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Value {
     /// Null.
@@ -33,9 +32,10 @@ pub enum Value {
     Int(i64),
     /// A `float`.
     Float(f32),
-    /// A `double`.
+    /// A `double`, or a JSON number that an `f64` prints just as it was written.
     Double(f64),
-    /// A decimal, or an integer too large for `Int`. It serializes as text.
+    /// A decimal, which serializes as text. Or any other number, such as `1.50` in JSON or an integer too large for
+    /// `Int`, which serializes as the number that it was.
     Decimal(Decimal),
     /// Text.
     String(String),
@@ -52,31 +52,95 @@ pub enum Value {
         /// Its fields, in the order written.
         fields: Vec<(String, Value)>,
     },
+    /// A branch of an Avro union that its value alone would not tell from another, as the `long` of `["int", "long"]`.
+    /// It prints, compares and answers every method as its value does.
+    Branch {
+        /// The name of its type.
+        name: String,
+        /// Its value.
+        value: Box<Value>,
+    },
 }
 
 impl Value {
+    /// The value itself, or what a [`Branch`](Self::Branch) holds. Match on this.
+    pub fn plain(&self) -> &Self {
+        let mut inner = self;
+        while let Self::Branch { value, .. } = inner {
+            inner = value;
+        }
+        inner
+    }
+
     /// A record's field, or a map's entry.
     pub fn get(&self, name: &str) -> Option<&Self> {
-        let (Self::Map(entries) | Self::Record { fields: entries, .. }) = self else { return None };
-        entries.iter().rfind(|(known, _)| known == name).map(|(_, value)| value)
+        self.entries()?.iter().rfind(|(known, _)| known == name).map(|(_, value)| value)
     }
 
     /// The text, if this is a string.
     pub fn as_str(&self) -> Option<&str> {
-        if let Self::String(text) = self { Some(text) } else { None }
+        if let Self::String(text) = self.plain() { Some(text) } else { None }
     }
 
     /// The number, if this is an integer.
     pub fn as_i64(&self) -> Option<i64> {
-        if let Self::Int(number) = self { Some(*number) } else { None }
+        if let Self::Int(number) = self.plain() { Some(*number) } else { None }
     }
 
-    fn integer(number: i128) -> Self {
-        number.try_into().map_or_else(|_| Self::Decimal(Decimal::new(number, 0)), Self::Int)
+    /// The nearest `f64`, if this is a number of any kind.
+    pub fn as_f64(&self) -> Option<f64> {
+        match self.plain() {
+            Self::Int(number) => Some(*number as f64),
+            Self::Float(number) => Some((*number).into()),
+            Self::Double(number) => Some(*number),
+            Self::Decimal(number) => number.to_string().parse().ok(),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn entries(&self) -> Option<&[(String, Self)]> {
+        if let Self::Map(entries) | Self::Record { fields: entries, .. } = self.plain() { Some(entries) } else { None }
+    }
+
+    pub(crate) fn integer<N: TryInto<i64> + fmt::Display + Copy>(number: N) -> Self {
+        let wide = |_| Self::Decimal(Decimal::whole(number).written_as(number.to_string()));
+        number.try_into().map_or_else(wide, Self::Int)
+    }
+
+    /// A JSON number, in the first variant that prints as it was written.
+    pub(crate) fn number(literal: &str) -> Result<Self, Invalid> {
+        if let Some(number) = literal.parse().ok().filter(|_| literal != "-0") {
+            return Ok(Self::Int(number));
+        }
+        let prints_so = |it: &f64| serde_json::Number::from_f64(*it).is_some_and(|it| it.to_string() == literal);
+        match literal.parse().ok().filter(prints_so) {
+            Some(number) => Ok(Self::Double(number)),
+            None => Ok(Self::Decimal(literal.parse::<Decimal>()?.written_as(literal))),
+        }
+    }
+
+    /// As a float of either width, unless that would change its digits. JSON has only words for what is not finite.
+    pub(crate) fn to_float<F: std::str::FromStr + fmt::LowerExp>(&self) -> Option<F> {
+        match self.plain() {
+            Self::Int(number) => Decimal::whole(number).to_float(),
+            Self::Float(number) => f64::from(*number).to_string().parse().ok(),
+            Self::Double(number) if !number.is_finite() => word(*number).parse().ok(),
+            Self::Double(number) => {
+                let text = format!("{number:e}");
+                // A float that was widened has more digits, and yet loses nothing.
+                let fits =
+                    f64::from(*number as f32) == *number || text.parse::<Decimal>().ok()?.to_float::<F>().is_some();
+                text.parse().ok().filter(|_| fits)
+            }
+            Self::Decimal(number) if number.literal().is_some() => number.to_float(),
+            Self::String(text) if matches!(&**text, "NaN" | "Infinity" | "-Infinity") => text.parse().ok(),
+            _ => None,
+        }
     }
 
     pub(crate) fn kind(&self) -> &'static str {
         match self {
+            Self::Branch { value, .. } => value.kind(),
             Self::Null => "null or no value",
             Self::Bool(_) => "a boolean",
             Self::Int(_) => "an integer",
@@ -99,101 +163,24 @@ impl fmt::Display for Value {
     }
 }
 
-impl Serialize for Value {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Null => serializer.serialize_unit(),
-            Self::Bool(value) => serializer.serialize_bool(*value),
-            Self::Int(value) => serializer.serialize_i64(*value),
-            Self::Float(value) => serializer.serialize_f32(*value),
-            Self::Double(value) => serializer.serialize_f64(*value),
-            Self::Decimal(value) => value.serialize(serializer),
-            Self::String(value) => serializer.serialize_str(value),
-            Self::Bytes(value) => serializer.serialize_bytes(value),
-            Self::Array(items) => serializer.collect_seq(items),
-            Self::Map(entries) | Self::Record { fields: entries, .. } => {
-                serializer.collect_map(entries.iter().map(|(name, value)| (name, value)))
+/// The name of a union's branch does not count.
+impl PartialEq for Value {
+    fn eq(&self, other: &Self) -> bool {
+        match (self.plain(), other.plain()) {
+            (Self::Null, Self::Null) => true,
+            (Self::Bool(a), Self::Bool(b)) => a == b,
+            (Self::Int(a), Self::Int(b)) => a == b,
+            (Self::Float(a), Self::Float(b)) => a == b,
+            (Self::Double(a), Self::Double(b)) => a == b,
+            (Self::Decimal(a), Self::Decimal(b)) => a == b,
+            (Self::String(a), Self::String(b)) => a == b,
+            (Self::Bytes(a), Self::Bytes(b)) => a == b,
+            (Self::Array(a), Self::Array(b)) => a == b,
+            (Self::Map(a), Self::Map(b)) => a == b,
+            (Self::Record { name, fields }, Self::Record { name: b, fields: b_fields }) => {
+                name == b && fields == b_fields
             }
+            _ => false,
         }
-    }
-}
-
-impl<'de> Deserialize<'de> for Value {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_newtype_struct(VALUE_TOKEN, ValueVisitor)
-    }
-}
-
-struct ValueVisitor;
-
-macro_rules! leaves {
-    ($($method:ident($($value:ident: $type:ty)?) => $make:expr;)*) => {$(
-        fn $method<E: de::Error>(self, $($value: $type)?) -> Result<Value, E> {
-            Ok($make)
-        }
-    )*};
-}
-
-impl<'de> Visitor<'de> for ValueVisitor {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("any value")
-    }
-
-    leaves! {
-        visit_unit() => Value::Null;
-        visit_none() => Value::Null;
-        visit_bool(value: bool) => Value::Bool(value);
-        visit_i64(value: i64) => Value::Int(value);
-        visit_u64(value: u64) => Value::integer(value.into());
-        visit_i128(value: i128) => Value::integer(value);
-        visit_f32(value: f32) => Value::Float(value);
-        visit_f64(value: f64) => Value::Double(value);
-        visit_str(value: &str) => Value::String(value.to_owned());
-        visit_bytes(value: &[u8]) => Value::Bytes(value.to_vec());
-    }
-
-    fn visit_some<D: Deserializer<'de>>(self, inner: D) -> Result<Value, D::Error> {
-        Value::deserialize(inner)
-    }
-
-    fn visit_newtype_struct<D: Deserializer<'de>>(self, inner: D) -> Result<Value, D::Error> {
-        inner.deserialize_any(self)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
-        let mut items = Vec::with_capacity(access.size_hint().unwrap_or(0).min(MAX_RESERVED));
-        while let Some(item) = access.next_element()? {
-            items.push(item);
-        }
-        Ok(Value::Array(items))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
-        let mut entries = Vec::with_capacity(access.size_hint().unwrap_or(0).min(MAX_RESERVED));
-        while let Some(name) = access.next_key()? {
-            entries.push((name, access.next_value()?));
-        }
-        Ok(Value::Map(entries))
-    }
-
-    fn visit_enum<A: EnumAccess<'de>>(self, access: A) -> Result<Value, A::Error> {
-        let (name, content): (String, _) = access.variant()?;
-        if name == DECIMAL_TOKEN {
-            return content.newtype_variant().map(Value::Decimal);
-        }
-        Ok(match content.newtype_variant_seed(self)? {
-            Value::Map(fields) => Value::Record { name, fields },
-            other => other,
-        })
-    }
-}
-
-impl<'de> de::DeserializeSeed<'de> for ValueVisitor {
-    type Value = Value;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        deserializer.deserialize_any(self)
     }
 }

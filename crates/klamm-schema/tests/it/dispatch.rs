@@ -77,3 +77,49 @@ async fn a_programs_own_decoder_can_wait_and_sees_the_whole_record() {
     let (mock, headers) = (Mock::new(), vec![("a", Some("1")), ("a", None)]);
     assert_eq!(judge(&mut Own::default(), &Message { headers: &headers, ..mock.message(b"v") }).await.good(), "t 2 v");
 }
+
+async fn tombstone<D: Decoder>(mock: &Mock, mut decoder: D, key: &[u8]) -> Verdict<D::Value> {
+    judge(&mut decoder, &Message { key: Some(key), value: None, ..mock.message(&[]) }).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tombstone_is_none_only_if_its_key_shows_it_to_be_of_a_listed_type() {
+    let mock = Mock::new();
+    for (id, name) in (1..).zip(["db.customers.Key", "db.orders.Key", "shop.CustomerKey"]) {
+        mock.add(id, "AVRO", record(name, [("id", json!("int"))]));
+    }
+    let [customer, order, by_suffix] = [1, 2, 3].map(|id| framed(id, &[2]));
+    let only = |name: &str| by_record_name().on(name, avro(), Event::Created);
+    let customers = || only("db.customers.Envelope").skip_unknown();
+    assert_eq!(tombstone(&mock, customers().nullable(), &customer).await.good(), None);
+    assert!(matches!(tombstone(&mock, customers().nullable(), &order).await, Verdict::Skip));
+    assert_has(tombstone(&mock, only("db.customers.Value").nullable(), &order).await.refused(Incompatible), "orders");
+    assert_eq!(tombstone(&mock, only("Customer").skip_unknown().nullable(), &by_suffix).await.good(), None);
+
+    for key in [&b"7"[..], &7_i64.to_be_bytes(), &by_suffix] {
+        assert_has(tombstone(&mock, customers().nullable(), key).await.refused(Incompatible), ".on_tombstone");
+        let told = customers().on_tombstone(|| Event::Note("gone".into()));
+        assert_eq!(tombstone(&mock, told.clone(), key).await.good(), Event::Note("gone".into()));
+        assert_eq!(tombstone(&mock, told.nullable(), key).await.good(), Some(Event::Note("gone".into())));
+        assert_eq!(tombstone(&mock, only("Customer").nullable(), key).await.good(), None);
+    }
+}
+
+#[tokio::test]
+async fn a_tombstone_goes_to_the_decoder_of_its_own_type() {
+    let mock = Mock::avro(record("db.orders.Key", [("id", json!("int"))]));
+    let tables = by_record_name().on("db.customers.Value", avro::<Id>().nullable(), |row| ("customers", row)).on(
+        "db.orders.Value",
+        avro::<Id>().nullable(),
+        |row| ("orders", row),
+    );
+    assert_eq!(tombstone(&mock, tables, &framed(1, &[2])).await.good(), ("orders", None));
+
+    let mut notes = by_header("type").on("note", text(), Event::Note).skip_unknown().nullable();
+    let mut with = async |name: &str| {
+        let headers = vec![("type", Some(name))];
+        judge(&mut notes, &Message { value: None, headers: &headers, ..mock.message(&[]) }).await
+    };
+    assert_eq!(with("note").await.good(), None);
+    assert!(matches!(with("paid").await, Verdict::Skip));
+}

@@ -1,7 +1,9 @@
 //! Which schema an encoder uses, and what it refuses to write.
 
 use klamm_schema::InvalidKind::Incompatible;
-use klamm_schema::{Avro, Encoder, Message, Payload, SubjectName, Value, any_format, avro, bytes, json, keyed, text};
+use klamm_schema::{
+    Avro, Conventions, Encoder, Message, Payload, SubjectName, Value, any_format, avro, bytes, json, keyed, text,
+};
 use serde_json::{Value as Json, json};
 
 use crate::mock::*;
@@ -28,7 +30,9 @@ async fn the_subject_follows_the_strategy_and_nothing_is_registered_unasked() {
         for _ in 0..2 {
             assert_eq!(mock.write(encoder.clone(), &json!({"id": 1})).await.good(), b"\x02\x02x");
         }
-        assert_eq!(mock.calls(), [call]);
+        // An encoder with a schema of its own also looks at the rules of the subject's latest.
+        let calls = mock.calls();
+        assert_eq!((&*calls[0], calls.len()), (call, if call.starts_with("POST") { 2 } else { 1 }));
     }
 }
 
@@ -105,4 +109,28 @@ async fn a_repaired_value_keeps_the_schema_and_framing_of_its_original() {
     let headers = vec![("__value_schema_id", Some(framed(1, &[])))];
     any.rewrite(Payload::new(&Message { headers: &headers, ..mock.message(b"junk") }), &value, &mut into).good();
     assert_eq!(into, b"\x04\x02y");
+}
+
+#[tokio::test]
+async fn a_java_strategy_picks_the_subject_unless_the_encoder_has_its_own() {
+    let with = |class: &str| {
+        let value_strategy = Some(format!("io.confluent.kafka.serializers.subject.{class}"));
+        let mock = Mock::with_conventions(Conventions { value_strategy, ..Conventions::default() });
+        mock.rule(|_| Some(Reply::Status(200, json!({"id": 1, "schema": schema()}).to_string())));
+        mock
+    };
+    let own = || avro::<Json>().schema(schema());
+    let order = json!({"id": 1});
+    for (class, encoder, subject) in [
+        ("RecordNameStrategy", own(), "shop.Order"),
+        ("TopicRecordNameStrategy", own(), "t-shop.Order"),
+        ("TopicNameStrategy", own(), "t-value"),
+        ("RecordNameStrategy", own().subject(SubjectName::Topic), "t-value"),
+    ] {
+        let mock = with(class);
+        mock.encode(keyed(own(), encoder), &(order.clone(), order.clone())).await.good();
+        let posts = mock.calls().into_iter().filter(|call| call.starts_with("POST"));
+        assert!(posts.eq(["t-key", subject].map(|subject| format!("POST /base/subjects/{subject}?deleted=false"))));
+    }
+    assert_has(with("OwnStrategy").write(own(), &order).await.held(), "value.subject.name.strategy is");
 }

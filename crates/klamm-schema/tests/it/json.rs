@@ -53,7 +53,6 @@ async fn numbers_stay_exact() {
         read::<Vec<Decimal>>(r#"["1.50", 1.25, 3]"#).await.good(),
         [(150, 2), (125, 2), (3, 0)].map(|(n, scale)| Decimal::new(n, scale))
     );
-    read::<Decimal>("0.12345678901234567891").await.refused(Incompatible);
 }
 
 pub fn tree(depth: usize) -> String {

@@ -5,8 +5,8 @@ use std::fmt::{Debug, Display};
 use std::io;
 use std::sync::Arc;
 
+use klamm_schema::{Conventions, Registry, RegistryOptions, Value, Verdict, any_format};
 use klamm_schema::{Decoder, Encoded, Encoder, Invalid, InvalidKind, Message, Output, Payload};
-use klamm_schema::{Registry, RegistryOptions, Verdict};
 use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
 
@@ -41,10 +41,18 @@ pub fn options(urls: &[&str]) -> RegistryOptions {
 
 impl Mock {
     pub fn new() -> Self {
-        Self::with(options(&["http://registry.invalid/base/"]))
+        Self::with_conventions(Conventions::default())
     }
 
-    pub fn with(mut options: RegistryOptions) -> Self {
+    pub fn with(options: RegistryOptions) -> Self {
+        Self::start(options, Conventions::default())
+    }
+
+    pub fn with_conventions(conventions: Conventions) -> Self {
+        Self::start(options(&["http://registry.invalid/base/"]), conventions)
+    }
+
+    fn start(mut options: RegistryOptions, conventions: Conventions) -> Self {
         let state = Arc::<Mutex<State>>::default();
         let shared = state.clone();
         options.http = Some(Arc::new(move |request| {
@@ -65,7 +73,7 @@ impl Mock {
                 }
             })
         }));
-        Self { state, registry: Registry::new(options).unwrap() }
+        Self { state, registry: Registry::with(options, conventions).unwrap() }
     }
 
     /// A registry whose schema 1, the latest of `t-value`, is this.
@@ -89,6 +97,31 @@ impl Mock {
 
     pub fn add(&self, id: u32, kind: &str, schema: impl Display) {
         self.page(&format!("/schemas/ids/{id}"), json!({"schemaType": kind, "schema": schema.to_string()}));
+    }
+
+    /// Gives `t-value` these Avro schemas as its versions. The id of each is its version.
+    pub fn versions(&self, schemas: &[Json]) {
+        for (version, schema) in (1..).zip(schemas) {
+            let page = json!({"id": version, "version": version, "schema": schema.to_string()});
+            self.add(version, "AVRO", schema);
+            self.page(&format!("/subjects/t-value/versions/{version}"), page.clone());
+            self.page("/subjects/t-value/versions/latest", page);
+        }
+    }
+
+    /// `body` as an operator is shown it.
+    pub async fn show(&self, body: &[u8]) -> String {
+        self.read(any_format(), body).await.good().to_string()
+    }
+
+    /// What becomes of `body` when an operator gives `json` for it.
+    pub async fn repair(&self, body: &[u8], json: &str) -> Verdict<Vec<u8>> {
+        let payload = framed(1, body);
+        let value = Value::from_json_lossy(json).unwrap();
+        let mut format = any_format();
+        let mut into = Vec::new();
+        let verdict = settle(|| format.rewrite(Payload::new(&self.message(&payload)), &value, &mut into)).await;
+        verdict.map(|()| into.split_off(5))
     }
 
     pub fn rule(&self, rule: impl FnMut(&http::Request<bytes::Bytes>) -> Option<Reply> + Send + 'static) {

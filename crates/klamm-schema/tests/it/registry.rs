@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use klamm_schema::InvalidKind::{Incompatible, Undecodable, UnknownSchema};
-use klamm_schema::{Decoder, Lookups, Message, Payload, Registry, RegistryOptions, Value, avro};
+use klamm_schema::{Conventions, Decoder, Lookups, Message, Payload, Registry, RegistryOptions, Value, avro};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -186,28 +186,39 @@ async fn a_server_that_hangs_is_waited_for_once_and_anothers_not_found_is_an_ans
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_registry_that_has_no_guids_holds_a_payload_with_one_and_says_what_to_do() {
-    let mock = Mock::new();
-    mock.rule(|_| Some(Reply::Status(404, r#"{"error_code": 404, "message": "HTTP 404 Not Found"}"#.into())));
-    assert_has(mock.decode(&mut avro::<i64>(), &[1; 18]).await.held(), "skip the record if this registry has no GUIDs");
+async fn garbage_that_looks_like_a_guid_is_a_letter_on_a_registry_without_guids_and_a_hold_at_a_wrong_url() {
+    for body in [r#"{"error_code": 404, "message": "HTTP 404 Not Found"}"#, "", "<html>Not Found</html>"] {
+        let mock = Mock::new();
+        mock.rule(|request| request.uri().path().contains("/guids/").then(|| Reply::Status(404, body.into())));
+        mock.decode(&mut avro::<i64>(), &[1; 18]).await.refused(UnknownSchema);
+        let mock = Mock::new();
+        mock.rule(|_| Some(Reply::Status(404, body.into())));
+        assert_has(mock.decode(&mut avro::<i64>(), &[1; 18]).await.held(), "check the URL's path");
+    }
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_encrypted_payload_is_not_condemned_and_nothing_is_written_in_the_clear() {
-    let cases = [
-        (json!({"encodingRules": [{"type": "ENCRYPT_PAYLOAD"}]}), false, false),
-        (json!({"domainRules": [{"type": "CEL"}, {"type": "ENCRYPT"}]}), true, false),
-        (json!({"domainRules": [{"type": "CEL"}, {"type": "ENCRYPT", "disabled": true}]}), true, true),
-    ];
-    for (rules, is_read, is_written) in cases {
-        let mock = Mock::new();
-        let page = json!({"id": 1, "schema": LONG, "ruleSet": rules}).to_string();
-        mock.rule(move |_| Some(Reply::Status(200, page.clone())));
-        let (read, written) = (mock.read(avro::<i64>(), &[2]).await, mock.write(avro(), &1).await);
-        for (verdict, works) in [(read.map(drop), is_read), (written.map(drop), is_written)] {
-            if works { verdict.good() } else { assert_has(verdict.held(), "klamm runs no rules") }
-        }
-    }
+async fn a_reference_to_version_minus_one_is_to_the_latest() {
+    let mock = Mock::new();
+    let references = json!([{"name": "B", "subject": "b", "version": -1}]);
+    let own = record("A", [("b", json!("B"))]).to_string();
+    mock.page(
+        "/schemas/ids/1",
+        json!({"schema": own, "references": references, "metadata": {"properties": {"a": null}}}),
+    );
+    mock.page("/subjects/b/versions/latest", json!({"schema": record("B", [("n", json!("int"))]).to_string()}));
+    assert_eq!(mock.read(avro::<Value>(), &[2]).await.good().to_string(), r#"{"b":{"n":1}}"#);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_registrys_own_headers_go_with_each_call() {
+    let headers = vec![("target-sr-cluster", "lsrc-1".to_owned())];
+    let mock = Mock::with_conventions(Conventions { headers, ..Conventions::default() });
+    mock.add(1, "AVRO", LONG);
+    mock.rule(|request| {
+        request.headers().get("target-sr-cluster").is_none_or(|it| it != "lsrc-1").then_some(Reply::Refuse)
+    });
+    assert_eq!(mock.read(avro::<i64>(), &[2]).await.good(), 1);
 }
 
 fn mention(subject: &str) -> serde_json::Value {

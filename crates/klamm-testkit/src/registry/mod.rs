@@ -12,7 +12,7 @@ use std::{fmt, io};
 use axum::Router;
 use axum::body::Body;
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{HeaderMap, Request, Response};
 use hyper_util::rt::TokioIo;
 use klamm_client::env::Http;
 use klamm_client::watch;
@@ -42,6 +42,7 @@ struct Server {
     router: Router,
     outage: watch::Sender<Option<Outage>>,
     rules: Rules<str, Answer>,
+    required_headers: Mutex<Vec<(String, String)>>,
     requests: Mutex<VecDeque<String>>,
 }
 
@@ -82,7 +83,14 @@ impl Registry {
     fn new(url: &str, stop: CancellationToken) -> Self {
         let store = Arc::new(Mutex::default());
         let (router, outage) = (routes::router(store.clone()), watch::Sender::new(None));
-        let server = Server { store, router, outage, rules: Rules::default(), requests: Mutex::default() };
+        let server = Server {
+            store,
+            router,
+            outage,
+            rules: Rules::default(),
+            required_headers: Mutex::default(),
+            requests: Mutex::default(),
+        };
         Self { url: url.into(), server: Arc::new(server), _running: Arc::new(stop.drop_guard()) }
     }
 
@@ -110,6 +118,11 @@ impl Registry {
         self.server.outage.send_replace(outage);
     }
 
+    /// Answers 401 to each request that lacks this header, as a hosted registry does.
+    pub fn require_header(&self, name: impl Into<String>, value: impl Into<String>) {
+        self.server.required_headers.lock().push((name.into(), value.into()));
+    }
+
     /// Shows `rule` each request, as in `GET /schemas/ids/1?subject=payments-value`, and sends any answer that it gives.
     pub fn intercept(&self, rule: impl FnMut(&str) -> Option<Answer> + Send + 'static) -> Rule {
         self.server.rules.add(rule)
@@ -122,6 +135,10 @@ impl Registry {
 }
 
 impl Server {
+    fn admits(&self, headers: &HeaderMap) -> bool {
+        self.required_headers.lock().iter().all(|(name, value)| headers.get(name).is_some_and(|given| given == value))
+    }
+
     async fn answer(self: Arc<Self>, request: Request<Body>) -> io::Result<Response<Body>> {
         let line = format!("{} {}", request.method(), request.uri().path_and_query().map_or("/", |path| path.as_str()));
         {
@@ -138,6 +155,9 @@ impl Server {
                 Some(Answer::json(status, format!(r#"{{"error_code":{status},"message":"Simulated outage"}}"#)))
             }
             Some(_) => return Err(io::ErrorKind::ConnectionRefused.into()),
+            None if !self.admits(request.headers()) => {
+                Some(Answer::json(401, r#"{"error_code":401,"message":"Unauthorized"}"#))
+            }
             None => self.rules.ask(&line),
         };
         match answer {

@@ -143,11 +143,14 @@ pub(super) fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item 
 }
 
 pub(super) fn is_outage(error: &(dyn Error + 'static)) -> bool {
-    chain(error).any(|cause| {
-        let form = print(format_args!("{cause:?}"));
+    let messages: Vec<String> = chain(error).map(|cause| print(format_args!("{cause}"))).collect();
+    chain(error).enumerate().any(|(depth, cause)| {
+        // A report such as anyhow's has its causes' messages without quotes. Each cause is judged in its own turn.
+        let lines = messages[depth + 1..].iter().flat_map(|message| message.lines());
+        let form = lines.fold(print(format_args!("{cause:?}")), |form, line| form.replace(line, ""));
         cause.is::<tokio::time::error::Elapsed>()
             || is_lost_socket(cause)
-            || is_known_message(&print(format_args!("{cause}")), &form)
+            || is_known_message(&messages[depth], &form)
             || (is_known_form(&form) && !form.contains(TOO_LARGE))
     })
 }

@@ -15,7 +15,7 @@ use klamm_client::partition::TopicPartition;
 use klamm_client::produce::Producer;
 use klamm_client::{engine, group};
 use klamm_dlq::{Ledgers, Topics};
-use klamm_schema::{Registry, RegistryOptions};
+use klamm_schema::{Conventions, Registry, RegistryOptions};
 use tracing::Instrument;
 
 use super::supervisor::Supervisor;
@@ -112,7 +112,9 @@ pub(crate) fn registry(config: &Config) -> Result<Option<Registry>, Error> {
     let Some(it) = config.registry()? else { return Ok(None) };
     let options =
         RegistryOptions { urls: it.urls, basic: it.basic, bearer: it.bearer, tls: it.tls, http: config.env().http() };
-    Registry::new(options).map(Some).map_err(Error::config)
+    let conventions =
+        Conventions { headers: it.headers, key_strategy: it.key_strategy, value_strategy: it.value_strategy };
+    Registry::with(options, conventions).map(Some).map_err(Error::config)
 }
 
 /// Adds the parked topics of delays that the parking lot once had, so that their records are not stranded.

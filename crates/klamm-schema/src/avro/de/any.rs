@@ -1,5 +1,8 @@
 //! The general path: any Avro type, for any hint. Logical types take the form that the hint asks for.
 
+use std::fmt::LowerExp;
+use std::str::FromStr;
+
 use serde::Deserialize;
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{Deserializer, IntoDeserializer, Visitor};
@@ -10,9 +13,10 @@ use super::{De, collections};
 use crate::avro::error::{Error, Result};
 use crate::avro::plan::{Meaning, Node, Promotion};
 use crate::avro::reader::Reader;
+use crate::avro::root::{big_decimal, without_length};
 use crate::avro::time::{Buffer, Time};
-use crate::value::DECIMAL_TOKEN;
-use crate::{Decimal, InvalidKind};
+use crate::value::{DECIMAL_TOKEN, is_same, word};
+use crate::{Decimal, InvalidKind, Value};
 
 /// What a field costs beside its name when it is kept by name: a `String` and a small value.
 const NAMED_FIELD_SIZE: usize = 72;
@@ -46,7 +50,8 @@ impl<'a> De<'_, 'a> {
 
     fn leaf(mut self) -> Result<Leaf<'a>> {
         if let Some((bytes, meaning)) = self.opaque()? {
-            return interpret(bytes, meaning, self.reader);
+            let at_root = meaning.filter(|_| matches!(self.node, Node::Rest(_)));
+            return interpret(at_root.and_then(|it| without_length(bytes, it)).unwrap_or(bytes), meaning, self.reader);
         }
         Ok(match self.node {
             Node::Boolean => Leaf::Boolean(self.reader.boolean()?),
@@ -64,6 +69,9 @@ impl<'a> De<'_, 'a> {
             Node::Unresolved(written, cause) => {
                 self.reader.skip(written)?;
                 return Err(Error::incompatible(cause));
+            }
+            Node::Guarded(_, cause) => {
+                return Err(self.reader.abandon(self.reader.input.len(), Error::incompatible(cause)));
             }
             _ => Leaf::Null,
         })
@@ -86,8 +94,16 @@ impl<'a> De<'_, 'a> {
 
     /// serde would fill a struct from an array by position, which is never what a schema means.
     #[inline(never)]
-    pub(super) fn structure<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value> {
+    pub(super) fn structure<V: Visitor<'a>>(
+        self,
+        name: &'static str,
+        names: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
         let settled = self.settle()?;
+        if matches!(settled.node, Node::Record(_)) {
+            return settled.deserialize_struct(name, names, visitor);
+        }
         if !matches!(settled.node, Node::Array(_)) {
             return settled.any(visitor);
         }
@@ -95,9 +111,32 @@ impl<'a> De<'_, 'a> {
         Err(serde::de::Error::invalid_type(serde::de::Unexpected::Seq, &visitor))
     }
 
+    /// A float takes an integer only if it has room for all its digits.
+    #[inline(never)]
+    pub(super) fn real<F: FromStr + LowerExp, V: Visitor<'a>>(self, visitor: V) -> Result<V::Value> {
+        let settled = self.settle()?;
+        if !matches!(settled.node, Node::Int(_) | Node::Long(_)) {
+            return settled.any(visitor);
+        }
+        let number =
+            if let Node::Int(_) = settled.node { settled.reader.int()?.into() } else { settled.reader.long()? };
+        if number.unsigned_abs() >> f32::MANTISSA_DIGITS > 0 && Value::Int(number).to_float::<F>().is_none() {
+            return Err(Error::incompatible(format_args!("expected a number that a float holds, found {number}")));
+        }
+        visitor.visit_i64(number)
+    }
+
+    pub(super) fn single<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value> {
+        self.real::<f32, V>(visitor)
+    }
+
+    pub(super) fn double<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value> {
+        self.real::<f64, V>(visitor)
+    }
+
     /// The count and kind of a date or time, or `None`, with nothing read, for another type.
     fn temporal(&mut self) -> Result<Option<(i64, Time)>> {
-        Ok(match self.node {
+        Ok(match if let Node::Guarded(time, _) = self.node { time } else { self.node } {
             Node::Int(Some(time)) => Some((self.reader.int()?.into(), *time)),
             Node::Long(Some(time)) => Some((self.reader.long()?, *time)),
             _ => None,
@@ -143,16 +182,25 @@ impl<'a> De<'_, 'a> {
 
     /// For [`crate::Value`], which is told the names of records and which texts are decimals.
     pub(super) fn value<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value> {
-        let settled = self.settle()?;
-        match settled.node {
-            Node::Record(index) if !settled.is_variable_decimal() => {
-                let name = &settled.reader.records[*index].name.full;
-                settled.reader.left.allocate(name.len())?;
-                visitor.visit_enum(Named { name, content: settled })
-            }
-            Node::Array(_) | Node::Map(_) => settled.any(visitor),
-            _ => settled.leaf_value(visitor),
+        match self.enter()? {
+            (Some(name), content) => visitor.visit_enum(Named { name, content }),
+            (None, inner @ Self { node: Node::Array(_) | Node::Map(_), .. }) => inner.any(visitor),
+            (None, leaf) => leaf.leaf_value(visitor),
         }
+    }
+
+    /// Reads up to a value's content, and gives the name of its branch or record if a `Value` keeps that.
+    #[inline(never)]
+    fn enter(self) -> Result<(Option<&'a str>, Self)> {
+        let chosen = self.choose()?;
+        let tag = if let Node::Choice(choice) = chosen.node { choice.tag.as_deref() } else { None };
+        let settled = chosen.settle()?;
+        let name = tag.or(match settled.node {
+            Node::Record(index) if !settled.is_variable_decimal() => Some(&settled.reader.records[*index].name.full),
+            _ => None,
+        });
+        settled.reader.left.allocate(name.map_or(0, str::len))?;
+        Ok((name, settled))
     }
 
     #[inline(never)]
@@ -175,7 +223,11 @@ impl<'a> De<'_, 'a> {
 
 #[inline(never)]
 fn visit<'a, V: Visitor<'a>>(leaf: Leaf<'a>, visitor: V) -> Result<V::Value> {
+    let is_json = is_same::<V::Value, serde_json::Value>();
     match leaf {
+        // A `serde_json::Value` would become null.
+        Leaf::Float(value) if is_json && !value.is_finite() => Err(not_json(value.into())),
+        Leaf::Double(value) if is_json && !value.is_finite() => Err(not_json(value)),
         Leaf::Null => visitor.visit_unit(),
         Leaf::Boolean(value) => visitor.visit_bool(value),
         Leaf::Int(value) => visitor.visit_i32(value),
@@ -193,6 +245,10 @@ fn visit<'a, V: Visitor<'a>>(leaf: Leaf<'a>, visitor: V) -> Result<V::Value> {
     }
 }
 
+fn not_json(number: f64) -> Error {
+    Error::incompatible(format_args!("expected a number that serde_json::Value can hold, found {}", word(number)))
+}
+
 fn interpret<'a>(bytes: &'a [u8], meaning: Option<Meaning>, reader: &mut Reader<'a>) -> Result<Leaf<'a>> {
     let undecodable = |message: &'static str| Error::new(InvalidKind::Undecodable, message);
     let (unscaled, scale) = match meaning {
@@ -205,12 +261,8 @@ fn interpret<'a>(bytes: &'a [u8], meaning: Option<Meaning>, reader: &mut Reader<
             return Ok(Leaf::Duration(std::array::from_fn(|index| u32::from_le_bytes(words[index]))));
         }
         Some(Meaning::Decimal { scale, .. }) => (bytes, scale),
-        Some(Meaning::BigDecimal) => {
-            let mut inner = Reader::new(bytes, 0, &[]);
-            let parts = inner.bytes().and_then(|unscaled| Ok((unscaled, inner.int()?)));
-            let parts = parts.and_then(|parts| inner.finish().map(|()| parts));
-            parts.map_err(|_| undecodable("expected a big-decimal's digits and scale, found other bytes"))?
-        }
+        Some(Meaning::BigDecimal) => big_decimal(bytes)
+            .ok_or_else(|| undecodable("expected a big-decimal's digits and scale, found other bytes"))?,
     };
     let decimal = Decimal::from_bytes(unscaled, scale).map_err(Error)?;
     reader.left.allocate(decimal.text_size())?;

@@ -16,12 +16,24 @@ use crate::value::VALUE_TOKEN;
 use crate::{Invalid, InvalidKind, Verdict};
 
 impl Plan {
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn read<T: DeserializeOwned>(
         &self,
         frame: Frame<'_>,
         allow_trailing: bool,
         needs_names: &mut bool,
+    ) -> Verdict<T> {
+        self.read_or(frame, allow_trailing, needs_names, Verdict::Invalid)
+    }
+
+    /// `otherwise` has the last word on a payload that is valid, but not for `T`.
+    #[inline(always)]
+    pub(super) fn read_or<T: DeserializeOwned>(
+        &self,
+        frame: Frame<'_>,
+        allow_trailing: bool,
+        needs_names: &mut bool,
+        otherwise: impl FnOnce(Invalid) -> Verdict<T>,
     ) -> Verdict<T> {
         let mut reader = Reader::new(frame.body, frame.start, &self.records);
         reader.in_turn = !*needs_names;
@@ -33,10 +45,15 @@ impl Plan {
             Ok(value) if !reader.derailed && (allow_trailing || reader.input.is_empty()) => Verdict::Decoded(value),
             other => {
                 let invalid = self.explain(frame, allow_trailing, other.err().map(|error| reader.place(error)));
-                if *needs_names || invalid.kind() != InvalidKind::Incompatible {
-                    return Verdict::Invalid(invalid);
+                let verdict = if *needs_names || invalid.kind() != InvalidKind::Incompatible {
+                    Verdict::Invalid(invalid)
+                } else {
+                    self.read_by_name(frame, allow_trailing, needs_names)
+                };
+                match verdict {
+                    Verdict::Invalid(invalid) if invalid.kind() == InvalidKind::Incompatible => otherwise(invalid),
+                    other => other,
                 }
-                self.read_by_name(frame, allow_trailing, needs_names)
             }
         }
     }
@@ -123,8 +140,8 @@ impl<'a> Deserializer<'a> for De<'_, 'a> {
             Node::Int(_) => visitor.visit_i32(reader.int()?),
         } else any;
         deserialize_bool: |reader, visitor| { Node::Boolean => visitor.visit_bool(reader.boolean()?), } else any;
-        deserialize_f32: |reader, visitor| { Node::Float => visitor.visit_f32(reader.float()?), } else any;
-        deserialize_f64: |reader, visitor| { Node::Double => visitor.visit_f64(reader.double()?), } else any;
+        deserialize_f32: |reader, visitor| { Node::Float => visitor.visit_f32(reader.float()?), } else single;
+        deserialize_f64: |reader, visitor| { Node::Double => visitor.visit_f64(reader.double()?), } else double;
         deserialize_str deserialize_string deserialize_char deserialize_identifier: |reader, visitor| {
             Node::String => visitor.visit_borrowed_str(reader.string()?),
         } else text;
@@ -150,13 +167,13 @@ impl<'a> Deserializer<'a> for De<'_, 'a> {
     #[inline(always)]
     fn deserialize_struct<V: Visitor<'a>>(
         self,
-        _: &str,
+        name: &'static str,
         names: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value> {
-        let Node::Record(index) = self.node else { return self.structure(visitor) };
+        let Node::Record(index) = self.node else { return self.structure(name, names, visitor) };
         let record = &self.reader.records[*index];
-        if self.reader.in_turn && record.lines_up_with(names) {
+        if self.reader.in_turn && record.lines_up_with(name, names) {
             collections::record_in_turn(self.reader, record, visitor)
         } else {
             collections::record(self.reader, record, size_of::<V::Value>(), visitor)

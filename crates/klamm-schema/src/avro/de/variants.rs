@@ -47,7 +47,7 @@ fn general<'a, V: Visitor<'a>>(de: De<'_, 'a>, names: &'static [&'static str], v
 /// after a change to the union one record would pass for another.
 fn by_position(node: &Node, names: &[&'static str]) -> Option<&'static str> {
     let Node::Choice(choice) = node else { return None };
-    let Choice { node, rank, among } = &**choice;
+    let Choice { node, rank, among, .. } = &**choice;
     let mut names = names.iter().filter(|name| !name.eq_ignore_ascii_case("null"));
     let is_unnamed = !matches!(node, Node::Record(_) | Node::Enum(_) | Node::Fixed(_));
     (is_unnamed && names.clone().count() == *among).then(|| names.nth(*rank).copied()).flatten()

@@ -1,16 +1,20 @@
 //! Makes a key or value readable: through the registry where possible, else as text or hex.
 
+mod decoding;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
 use klamm_client::batch::RecordRef;
-use klamm_client::config::Config;
-use klamm_dlq::{Letter, Selection};
+use klamm_client::config::{Config, RegistrySettings};
+use klamm_dlq::Letter;
 use klamm_schema::{
-    AnyFormat, Decoder, Message, Payload, Registry, RegistryOptions, SchemaId, Unavailable, Value, Verdict,
+    AnyFormat, Conventions, Decoder, Message, Payload, Registry, RegistryOptions, SchemaId, Unavailable, Value, Verdict,
 };
+use serde_json::value::RawValue;
 
+pub use self::decoding::Decoding;
 use crate::term::{count, say};
 
 /// Longer than the registry takes to confirm that it has no such schema.
@@ -89,14 +93,12 @@ impl<'a> Parts<'a> {
 
 impl Payloads {
     pub fn new(config: &Config) -> Result<Self> {
-        let options = config.registry()?.map(|settings| RegistryOptions {
-            urls: settings.urls,
-            basic: settings.basic,
-            bearer: settings.bearer,
-            tls: settings.tls,
-            http: None,
-        });
-        let registry = options.map(Registry::new).transpose()?;
+        let connect = |it: RegistrySettings| {
+            let options =
+                RegistryOptions { urls: it.urls, basic: it.basic, bearer: it.bearer, tls: it.tls, http: None };
+            Registry::with(options, Conventions { headers: it.headers, ..Conventions::default() })
+        };
+        let registry = config.registry()?.map(connect).transpose()?;
         Ok(Self { remarks: true, ..Self::quiet(registry) })
     }
 
@@ -141,34 +143,8 @@ impl Payloads {
     pub async fn brief(&mut self, letter: &Letter, side: Side, bytes: usize) -> String {
         match (self.read(&Parts::new(letter, letter.record()), side).await, side.of(letter.record())) {
             (Reading::Decoded(_, value), _) => value.to_string(),
+            (Reading::Invalid(..), Some(payload)) if json_body(payload).is_some() => raw(Some(payload)),
             (_, payload) => text_or_hex(payload, bytes),
-        }
-    }
-}
-
-/// What today's registry makes of the values that would be sent.
-#[derive(Clone, Copy, Default)]
-pub struct Decoding {
-    pub valid: u64,
-    pub invalid: u64,
-    pub unframed: u64,
-    pub unknown: u64,
-}
-
-impl Decoding {
-    pub async fn add(&mut self, page: &[Letter], selection: &Selection<'_>, payloads: &mut Payloads) {
-        payloads.prefetch(page);
-        for letter in page {
-            let headers = letter.original_headers();
-            let record = selection.record(letter, &headers);
-            let is_json = || serde_json::from_slice::<serde::de::IgnoredAny>(record.value.unwrap_or_default()).is_ok();
-            *match payloads.read(&Parts::new(letter, record), Side::Value).await {
-                Reading::Decoded(..) => &mut self.valid,
-                Reading::Unframed if is_json() => &mut self.valid,
-                Reading::Unframed => &mut self.unframed,
-                Reading::Invalid(..) => &mut self.invalid,
-                Reading::Unknown(..) => &mut self.unknown,
-            } += 1;
         }
     }
 }
@@ -213,9 +189,23 @@ pub fn text_or_hex(bytes: Option<&[u8]>, limit: usize) -> String {
     }
 }
 
-/// Text, or a hex dump.
+/// The JSON object or array that a payload is, after any schema id or GUID in front.
+pub fn json_body(bytes: &[u8]) -> Option<&str> {
+    let body = match bytes {
+        [0, ..] => bytes.get(5..)?,
+        [1, ..] => bytes.get(17..)?,
+        _ => bytes,
+    };
+    let json: &RawValue = serde_json::from_str(str::from_utf8(body).ok()?.trim_start_matches('\u{feff}')).ok()?;
+    Some(json.get()).filter(|json| json.starts_with(['{', '[']))
+}
+
+/// Text, or the JSON behind a schema id, or else a hex dump.
 pub fn raw(payload: Option<&[u8]>) -> String {
     let Some(bytes) = payload.filter(|bytes| as_text(bytes).is_none()) else { return text_or_hex(payload, 0) };
+    if let Some(json) = json_body(bytes) {
+        return json.to_owned();
+    }
     let row = |chunk: &[u8]| {
         let hex: String = chunk.iter().map(|byte| format!("{byte:02x} ")).collect();
         let text: String = chunk.iter().map(|byte| if byte.is_ascii_graphic() { *byte as char } else { '.' }).collect();
