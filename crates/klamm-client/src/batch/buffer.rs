@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::codec::Refusal;
+use super::refusal::Refusal;
 
 /// One block of lz4 as Java and librdkafka write it.
 const FIRST_BYTES: usize = 64 << 10;

@@ -1,8 +1,9 @@
 //! Writes a batch.
 
 use super::codec::Compression;
+use super::header::{BatchHeader, Sequence};
 use super::headers::Headers;
-use super::raw::{BatchHeader, RawBatch, Sequence};
+use super::raw::RawBatch;
 use super::{HEADER_BYTES, varint};
 
 /// Collects records into a batch, which must stay under 2 GiB. Clear it and use it again to keep its memory.

@@ -11,6 +11,7 @@ use flate2::write::GzEncoder;
 
 use super::buffer::Buffer;
 use super::lz4;
+use super::refusal::{Refusal, take};
 
 /// Java frames its snappy blocks, after this magic and two version numbers. Other clients write one bare block.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
@@ -40,18 +41,6 @@ pub enum Compression {
     Lz4 = 3,
     /// zstd.
     Zstd = 4,
-}
-
-/// Why a decoder stopped.
-pub(super) enum Refusal {
-    TooLarge,
-    Malformed(String),
-}
-
-impl<E: std::error::Error> From<E> for Refusal {
-    fn from(error: E) -> Self {
-        Self::Malformed(error.to_string())
-    }
 }
 
 impl Compression {
@@ -92,10 +81,6 @@ impl fmt::Display for Compression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(["none", "gzip", "snappy", "lz4", "zstd"][*self as usize])
     }
-}
-
-pub(super) fn take<'a>(input: &mut &'a [u8], length: usize) -> Result<&'a [u8], Refusal> {
-    input.split_off(..length).ok_or_else(|| Refusal::Malformed("it is cut short".into()))
 }
 
 fn gunzip(input: &Bytes, out: &mut Buffer) -> Result<(), Refusal> {

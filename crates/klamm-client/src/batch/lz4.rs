@@ -7,7 +7,7 @@ use lz4_flex::block::{self, CompressTable};
 use lz4rip::block::{DecompressError, decompress_into, decompress_into_with_dict};
 
 use super::buffer::Buffer;
-use super::codec::{Refusal, take};
+use super::refusal::{Refusal, take};
 
 const MAGIC: u32 = 0x184D_2204;
 

@@ -6,20 +6,22 @@
 mod buffer;
 mod builder;
 mod codec;
+mod header;
 mod headers;
 mod lz4;
 mod raw;
 mod records;
+mod refusal;
 mod varint;
 
+use crate::error::{Error, ErrorKind};
 pub use builder::BatchBuilder;
 pub use codec::Compression;
+pub use header::{BatchHeader, Sequence};
 pub use headers::{HeaderBuf, HeaderIter, Headers};
 pub(crate) use raw::take;
-pub use raw::{BatchHeader, RawBatch, Sequence, split};
+pub use raw::{RawBatch, split};
 pub use records::{Batch, Cursor, RecordRef, Slot};
-
-use crate::error::{Error, ErrorKind};
 
 /// The length of a batch before its first record.
 pub const HEADER_BYTES: usize = 61;

@@ -5,8 +5,8 @@ use std::fmt;
 use bytes::Bytes;
 
 use super::corrupt;
+use super::header::BatchHeader;
 use super::headers::{self, Headers};
-use super::raw::BatchHeader;
 use super::varint::{Scan, Span};
 use crate::error::Result;
 

@@ -1,5 +1,6 @@
 //! A cluster: its brokers, its topics, and the connections that the client's parts share.
 
+mod inner;
 mod metadata;
 mod reach;
 mod refresh;
@@ -11,13 +12,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
-use kafka_protocol::protocol::StrBytes;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
+use self::inner::Inner;
+pub use self::inner::{Purpose, topic_name};
 pub use self::metadata::{Partition, Topic};
 use self::reach::Reach;
 use self::slot::Slot;
@@ -33,31 +33,12 @@ const START_TIMEOUT: Duration = Duration::from_secs(12);
 /// Callers of `refresh` past this many wait for the round after.
 const MAX_WAITERS: usize = 1_024;
 
-/// What a connection is for. A broker answers each connection in order, so a long poll must not share one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Purpose {
-    /// Short requests, such as for offsets.
-    Admin,
-    /// Heartbeats and commits.
-    Coordinator,
-    /// Long polls for records.
-    Fetch,
-    /// Writes.
-    Produce,
-}
-
 /// A handle to a cluster. Its connections and its task end when the last clone is dropped.
 #[derive(Clone)]
 pub struct Cluster {
     inner: Arc<Inner>,
     refreshes: mpsc::Sender<refresh::Waiter>,
     _alive: Arc<oneshot::Sender<()>>,
-}
-
-struct Inner {
-    reach: Arc<Reach>,
-    any: Mutex<Slot>,
-    slots: Mutex<BTreeMap<(i32, Purpose), (Address, Slot)>>,
 }
 
 impl Cluster {
@@ -196,51 +177,8 @@ impl Cluster {
     }
 }
 
-impl Inner {
-    async fn any(&self) -> Result<Connection> {
-        self.reach.check()?;
-        let reach = self.reach.clone();
-        let open = || async move { reach.again().await };
-        let attempt = self.any.lock().get(self.reach.dialer.config.env(), open);
-        attempt.await
-    }
-
-    /// Asks about some topics, or all, and says whether the answer changed what was known.
-    async fn describe(&self, names: Option<&[Arc<str>]>) -> Result<(MetadataResponse, bool)> {
-        let ask = |name: &Arc<str>| MetadataRequestTopic::default().with_name(Some(topic_name(name)));
-        let request = MetadataRequest::default()
-            .with_topics(names.map(|names| names.iter().map(ask).collect()))
-            .with_allow_auto_topic_creation(false);
-        let connection = self.any().await?;
-        let ticket = self.reach.metadata.lock().ticket();
-        let answer = connection.send(&request).await?;
-        if let Err(error) = Error::check(answer.error_code, "get metadata") {
-            // Such as REBOOTSTRAP_REQUIRED, from a proxy whose brokers have all been replaced.
-            self.reach.metadata.lock().brokers.clear();
-            *self.any.lock() = Slot::default();
-            return Err(Error::new(ErrorKind::Network, error));
-        }
-        let mut metadata = self.reach.metadata.lock();
-        let moved = metadata.learn_brokers(ticket, &answer);
-        if moved {
-            self.slots.lock().retain(|(id, _), (address, _)| metadata.brokers.get(id) == Some(address));
-        }
-        let changed = (names.is_some() && metadata.learn_topics(ticket, &answer)) | moved;
-        drop(metadata);
-        if changed {
-            self.reach.changes.send_replace(());
-        }
-        Ok((answer, changed))
-    }
-}
-
 impl fmt::Debug for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cluster").field("brokers", &self.brokers()).finish_non_exhaustive()
     }
-}
-
-/// A topic's name as requests hold it.
-pub fn topic_name(name: &str) -> TopicName {
-    TopicName(StrBytes::from_string(name.into()))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Inner;
+use super::inner::Inner;
 use crate::error::Result;
 
 /// The least time between refreshes grows from the first to the second while they bring no news.

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use java_properties::{LineContent, PropertiesIter};
 
-use super::value::Parsed;
+use super::parsed::Parsed;
 
 /// The largest CA bundles in use take a quarter of this.
 const MAX_FILE_BYTES: u64 = 2 << 20;

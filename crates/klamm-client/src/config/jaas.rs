@@ -1,7 +1,8 @@
 //! Reads `sasl.jaas.config`: `Module required name="value" ...;`. No error quotes it, since it holds a password.
 
+use super::parsed::Parsed;
 use super::security::{Login, Mechanism};
-use super::value::{Parsed, extension};
+use super::value::extension;
 
 const SHAPE: &str = "expected `LoginModule required username=\"...\" password=\"...\";`, \
                      with a backslash at the end of each line but the last";

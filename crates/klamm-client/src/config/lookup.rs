@@ -2,8 +2,8 @@
 
 use super::Settings;
 use super::foreign::{FIXED, is_ignored};
+use super::parsed::Parsed;
 use super::properties::PROPERTIES;
-use super::value::Parsed;
 
 /// No property's name is half as long.
 const MAX_NAME_BYTES: usize = 128;

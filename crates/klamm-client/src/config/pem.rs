@@ -7,7 +7,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::Secret;
 use super::file::read_text;
-use super::value::Parsed;
+use super::parsed::Parsed;
 
 /// The usual endings of Java's binary stores.
 const STORE_ENDINGS: &[&str] = &["jks", "p12", "pfx", "pkcs12", "jceks"];

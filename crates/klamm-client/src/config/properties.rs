@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::parsed::Parsed;
 use super::pem::Holds::{Identity, Trust};
 use super::pem::{Pem, store_type};
 use super::value::*;

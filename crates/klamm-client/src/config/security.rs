@@ -1,31 +1,7 @@
 //! The properties for TLS, SASL and the registry, as they were given.
 
-use std::fmt;
-
 use super::pem::Pem;
-
-/// Text that `Debug` does not show.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Secret(String);
-
-impl Secret {
-    /// The text itself.
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl From<&str> for Secret {
-    fn from(text: &str) -> Self {
-        Self(text.into())
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("<hidden>")
-    }
-}
+use super::secret::Secret;
 
 /// `security.protocol`
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -11,9 +11,9 @@ use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
+use super::parsed::Parsed;
 use super::pem::{Holds, Pem};
 use super::security::Tls;
-use super::value::Parsed;
 use crate::error::{Error, ErrorKind, Result};
 
 impl Tls {

@@ -4,10 +4,9 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::address::Address;
+use super::parsed::Parsed;
 use super::security::{Mechanism, Protocol};
 use super::{Assignor, Secret};
-
-pub(super) type Parsed<T> = Result<T, String>;
 
 /// Kafka carries times and sizes as `int32`.
 const MAX_INT: u64 = i32::MAX as u64;

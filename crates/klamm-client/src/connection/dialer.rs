@@ -9,8 +9,9 @@ use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
 
 use super::link::Link;
+use super::shared::Shared;
 use super::task::{Session, Task};
-use super::{Connection, Shared, frame_limit, sasl, tls};
+use super::{Connection, frame_limit, sasl, tls};
 use crate::config::{Address, Config, Sasl};
 use crate::error::{Error, ErrorKind, Result};
 

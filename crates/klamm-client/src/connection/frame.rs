@@ -1,11 +1,14 @@
 //! Frames: a length, a header and a message.
 
+use std::io;
+
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Encodable, Request, StrBytes};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::guard::decode;
+use super::tls;
 use crate::error::{Error, ErrorKind, Result};
 
 /// The length and the correlation id, with which every answer begins.
@@ -81,7 +84,7 @@ impl Reader {
                 }
                 None => socket.read(&mut self.head[self.filled..]).await.inspect(|count| self.filled += count),
             };
-            if read.map_err(super::broken)? == 0 {
+            if read.map_err(broken)? == 0 {
                 return Err(Error::new(ErrorKind::Network, "closed the connection"));
             }
             if self.frame.is_none()
@@ -132,4 +135,9 @@ fn check_head(mut head: &[u8], expected: Option<i32>, limit: usize) -> Result<Op
             "sent \"{start}\", which does not begin the answer to a Kafka request; check the port in bootstrap.servers"
         )),
     }
+}
+
+pub(super) fn broken(error: io::Error) -> Error {
+    tls::refusal(&error)
+        .unwrap_or_else(|| Error::new(ErrorKind::Network, format_args!("the connection broke: {error}")))
 }

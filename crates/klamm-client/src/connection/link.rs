@@ -64,8 +64,8 @@ impl Link {
     async fn exchange<R: Request>(&mut self, request: &R, version: i16) -> Result<Bytes> {
         let mut frame = frame::encode(request, version, &self.client_id)?;
         let correlation = self.stamp(&mut frame);
-        self.output.write_all(&frame).await.map_err(super::broken)?;
-        self.output.flush().await.map_err(super::broken)?;
+        self.output.write_all(&frame).await.map_err(frame::broken)?;
+        self.output.flush().await.map_err(frame::broken)?;
         let answer = self.reader.next(&mut self.input, Some(correlation), MAX_HANDSHAKE_BYTES).await?;
         frame::body(answer, R::Response::header_version(version))
     }

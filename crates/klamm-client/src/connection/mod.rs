@@ -5,24 +5,23 @@ mod frame;
 mod guard;
 mod link;
 mod sasl;
+mod shared;
 mod task;
 mod throttle;
 mod tls;
 mod versions;
 
-use std::sync::{Arc, OnceLock};
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
-use kafka_protocol::protocol::{HeaderVersion, Request, StrBytes};
-use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc, oneshot};
-use tokio::time::Instant;
+use kafka_protocol::protocol::{HeaderVersion, Request};
+use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use self::dialer::Dialer;
 pub use self::guard::decode;
+use self::shared::Shared;
 use self::task::{Call, Caller};
-use self::versions::Versions;
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -37,18 +36,6 @@ pub struct Connection {
     calls: mpsc::Sender<Call>,
     shared: Arc<Shared>,
     _alive: Arc<oneshot::Sender<()>>,
-}
-
-struct Shared {
-    peer: String,
-    client_id: StrBytes,
-    versions: Versions,
-    request_timeout: Duration,
-    max_idle: Duration,
-    frame_limit: usize,
-    idle_since: Mutex<Option<Instant>>,
-    failure: OnceLock<Error>,
-    trouble: Arc<Notify>,
 }
 
 impl Connection {
@@ -101,9 +88,4 @@ impl fmt::Debug for Connection {
 /// The longest answer that is read, on either engine.
 pub(crate) fn frame_limit(settings: &Settings) -> usize {
     settings.buffer_bytes.max(MIN_FRAME_LIMIT)
-}
-
-fn broken(error: io::Error) -> Error {
-    tls::refusal(&error)
-        .unwrap_or_else(|| Error::new(ErrorKind::Network, format_args!("the connection broke: {error}")))
 }

@@ -10,8 +10,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::link::Link;
+use super::shared::Shared;
 use super::versions::api_name;
-use super::{Shared, frame, sasl, throttle};
+use super::{frame, sasl, throttle};
 use crate::config::{Config, Sasl};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -180,9 +181,9 @@ impl Task {
 /// Writes and flushes the rest of a frame. Progress is kept in `frame`, so this is cancel-safe.
 async fn write(output: &mut (impl AsyncWrite + Unpin), frame: &mut Option<BytesMut>) -> Result<()> {
     if let Some(rest) = frame.as_mut().filter(|rest| rest.has_remaining()) {
-        output.write_all_buf(rest).await.map_err(super::broken)?;
+        output.write_all_buf(rest).await.map_err(frame::broken)?;
     }
-    output.flush().await.map_err(super::broken)?;
+    output.flush().await.map_err(frame::broken)?;
     *frame = None;
     Ok(())
 }

@@ -12,7 +12,7 @@ use kafka_protocol::protocol::Request;
 use uuid::Uuid;
 
 use super::idle::Idle;
-use super::{Engine, Fetch, Fetched, Read, Target, Write, by_topic};
+use super::interface::{Engine, Fetch, Fetched, Read, Target, Write, by_topic};
 use crate::batch::{Compression, Sequence};
 use crate::cluster::{Cluster, topic_name};
 use crate::config::Address;

@@ -15,7 +15,7 @@ use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
 use super::idle::Idle;
-use super::{Engine, Fetch, Fetched, Read, Target, Write};
+use super::interface::{Engine, Fetch, Fetched, Read, Target, Write};
 use crate::admin;
 use crate::batch::{BatchBuilder, BatchHeader, Compression, HeaderBuf, RecordRef, Sequence};
 use crate::cluster::Cluster;

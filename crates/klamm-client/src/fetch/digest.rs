@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::Event;
+use super::event::Event;
 use super::queue::{Entry, Item};
 use crate::batch::{self, RawBatch};
 use crate::engine::Fetched;

@@ -11,10 +11,11 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 
 use super::digest::digest;
+use super::offsets;
 use super::offsets::EpochEnd;
 use super::planner::{Answers, Job};
 use super::route::Kind;
-use super::{Shared, offsets};
+use super::shared::Shared;
 use crate::cluster::Cluster;
 use crate::engine::Engine;
 use crate::error::Error;

@@ -4,10 +4,12 @@
 
 mod digest;
 mod driver;
+mod event;
 mod offsets;
 mod planner;
 mod queue;
 mod route;
+mod shared;
 mod stream;
 
 use std::sync::Arc;
@@ -18,61 +20,16 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use self::planner::Planner;
+pub use self::event::Event;
+use self::planner::{Planner, Traffic};
 use self::queue::Item;
-use self::stream::Stream;
-use crate::batch::{self, RawBatch};
+use self::shared::Shared;
+use crate::batch;
 use crate::budget::Budget;
 use crate::cluster::Cluster;
 use crate::engine::{self, Target};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::partition::{Position, TopicPartition};
-
-/// What a feed delivers, in the order of the log.
-#[derive(Clone, Debug)]
-pub enum Event {
-    /// Records. The batch may begin before the feed's position, and the reader skips those records.
-    Batch(RawBatch),
-    /// There is nothing to read before this position: only markers, aborted records and empty batches.
-    Advanced(Position),
-    /// These offsets were deleted before they were read. The feed goes on at `to`.
-    Lost {
-        /// The first offset lost.
-        from: i64,
-        /// The first offset kept.
-        to: i64,
-    },
-    /// The log no longer holds what was read from this position on. The feed goes on from there.
-    Truncated(Position),
-    /// The topic's name now belongs to another topic. The feed delivers nothing more.
-    Recreated,
-    /// The partition cannot be fetched, for a reason that a person should see. The feed keeps trying.
-    Fault(Error),
-    /// The fault is over.
-    Healed,
-}
-
-/// How often a partition is expected to get records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Traffic {
-    Usual,
-    Rare,
-}
-
-struct Shared {
-    planner: Mutex<Planner>,
-    /// Asks the task to plan again.
-    replan: Notify,
-}
-
-impl Shared {
-    /// Changes one stream, if its feed is still open, and has the task look at it.
-    fn change(&self, id: u64, change: impl FnOnce(&mut Stream) -> bool) {
-        if self.planner.lock().stream(id).is_some_and(change) {
-            self.replan.notify_one();
-        }
-    }
-}
 
 /// Opens feeds. Its task ends when it and every feed are dropped.
 #[derive(Clone)]

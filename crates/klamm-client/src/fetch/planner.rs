@@ -8,7 +8,6 @@ use kafka_protocol::ResponseError;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::Traffic;
 use super::digest::Digest;
 use super::offsets::EpochEnd;
 use super::queue::Item;
@@ -25,6 +24,13 @@ use crate::partition::Position;
 /// Empty polls are their own wait apart, within these bounds, so that a broker which does not wait cannot make us spin.
 const MIN_POLL_GAP: Duration = Duration::from_millis(5);
 const MAX_POLL_GAP: Duration = Duration::from_millis(100);
+
+/// How often a partition is expected to get records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Traffic {
+    Usual,
+    Rare,
+}
 
 /// A request to make.
 pub(super) struct Job {

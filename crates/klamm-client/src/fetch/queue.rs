@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use super::Event;
+use super::event::Event;
 use crate::budget::{Lease, Pool};
 use crate::partition::Position;
 

@@ -7,8 +7,8 @@ use kafka_protocol::ResponseError;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::Event;
 use super::digest::Digest;
+use super::event::Event;
 use super::offsets::EpochEnd;
 use super::queue::{Entry, Item, Queue};
 use crate::budget::Pool;

@@ -10,12 +10,13 @@ use super::digest::digest;
 use super::planner::{Answers, Job};
 use super::route::Kind;
 use super::*;
-use crate::batch::{BatchBuilder, BatchHeader, Compression, Headers, Sequence};
+use crate::batch::{BatchBuilder, BatchHeader, Compression, Headers, RawBatch, Sequence};
 use crate::budget::Pool;
 use crate::cluster::{Partition, Topic};
 use crate::config::Settings;
 use crate::engine::Fetched;
 use crate::env::Env;
+use crate::error::Error;
 
 #[derive(Default)]
 struct Log {

@@ -1,6 +1,6 @@
 //! The calls that the state machine asks for, and how each is carried out.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,13 +14,13 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::Rules;
 use super::assign::Counts;
 use super::link::{Link, has_moved};
+use super::rules::Rules;
+use super::wire::text;
 use crate::cluster::Cluster;
 use crate::connection::Connection;
 use crate::error::{Error, ErrorKind, Result};
-use crate::partition::TopicPartition;
 
 /// The least time that a call gets. With less, a busy coordinator would look like a dead one.
 const MIN_PATIENCE: Duration = Duration::from_secs(5);
@@ -166,20 +166,4 @@ pub(super) fn back_off(failures: u32) -> Duration {
 /// Whether this many failures in a row get a warning. Each warning takes twice as many as the last.
 pub(super) fn is_loud(failures: u32) -> bool {
     failures >= LOUD_FAILURES && failures.is_power_of_two()
-}
-
-pub(super) fn millis(duration: Duration) -> i32 {
-    duration.as_millis().try_into().unwrap_or(i32::MAX)
-}
-
-pub(super) fn text(text: &str) -> StrBytes {
-    StrBytes::from_string(text.to_owned())
-}
-
-pub(super) fn by_topic<'a>(partitions: impl IntoIterator<Item = &'a TopicPartition>) -> BTreeMap<&'a str, Vec<i32>> {
-    let mut topics = BTreeMap::<_, Vec<_>>::new();
-    for partition in partitions {
-        topics.entry(&*partition.topic).or_default().push(partition.partition);
-    }
-    topics
 }

@@ -13,7 +13,8 @@ use super::call::{Answer, back_off, exchange};
 use super::link::Link;
 use super::machine::{Lane, Machine, Output};
 use super::member::Command;
-use super::{Event, Events, Member, Release, Rules};
+use super::rules::Rules;
+use super::{Event, Events, Member, Release};
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 

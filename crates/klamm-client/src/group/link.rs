@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FindCoordinatorRequest;
 use tokio::sync::Mutex;
 
-use super::call::text;
+use super::wire::text;
 use crate::cluster::Cluster;
 use crate::connection::Connection;
 use crate::error::{Error, ErrorKind, Result};

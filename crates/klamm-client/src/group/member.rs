@@ -5,7 +5,8 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::link::Link;
-use super::{Commit, Committed, Tenure, offsets};
+use super::offsets;
+use super::tenure::{Commit, Committed, Tenure};
 use crate::error::{Error, ErrorKind, Result};
 use crate::partition::TopicPartition;
 

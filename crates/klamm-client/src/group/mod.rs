@@ -11,54 +11,20 @@ mod machine;
 mod member;
 mod offsets;
 mod payload;
+mod rules;
+mod tenure;
+mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use uuid::Uuid;
-
 pub use self::member::{Event, Events, Member, Release};
 pub use self::offsets::committed_offsets;
+use self::rules::{Rules, START_LIMIT};
+pub use self::tenure::{Commit, Committed, Tenure};
 use crate::cluster::Cluster;
 use crate::config::{Assignor, GroupProtocol};
 use crate::error::{Error, ErrorKind, Result};
-use crate::partition::{Position, TopicPartition};
-
-/// How long a start may look for a coordinator that lets it in. It leaves room in the 15 s that a start may take.
-const START_LIMIT: Duration = Duration::from_secs(14);
-
-/// One unbroken ownership of one partition.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Tenure {
-    /// Never used twice by one member.
-    pub id: u64,
-    /// What is owned.
-    pub partition: TopicPartition,
-    /// The id of its topic when the tenure began.
-    pub topic_id: Uuid,
-}
-
-/// A position to store.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Commit {
-    /// The id of the tenure that gives the right to store it.
-    pub tenure: u64,
-    /// The tenure's partition, or one outside the subscription that goes with it.
-    pub partition: TopicPartition,
-    /// The next offset to read.
-    pub position: Position,
-    /// Stored beside the position.
-    pub metadata: String,
-}
-
-/// A stored position.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Committed {
-    /// The next offset to read.
-    pub position: Position,
-    /// What was stored beside it.
-    pub metadata: String,
-}
 
 /// Where one membership departs from the cluster's settings.
 #[derive(Clone, Debug, Default)]
@@ -67,20 +33,6 @@ pub struct Options {
     pub session_timeout: Option<Duration>,
     /// Join with the classic protocol and this assignor alone, and never as a static member.
     pub classic: Option<Assignor>,
-}
-
-/// What a member tells the coordinator about itself.
-#[derive(Clone, Debug)]
-struct Rules {
-    group: Arc<str>,
-    topics: Vec<Arc<str>>,
-    protocol: GroupProtocol,
-    assignors: Vec<Assignor>,
-    remote_assignor: Option<String>,
-    instance_id: Option<String>,
-    session_timeout: Duration,
-    heartbeat_interval: Duration,
-    rebalance_timeout: Duration,
 }
 
 /// Joins `group` as a consumer of `topics`.

@@ -9,9 +9,11 @@ use kafka_protocol::messages::offset_fetch_request::{
 };
 use tokio::time::Instant;
 
-use super::call::{back_off, by_topic, is_loud, text};
+use super::call::{back_off, is_loud};
 use super::link::{Link, has_moved};
-use super::{Committed, START_LIMIT};
+use super::rules::START_LIMIT;
+use super::tenure::Committed;
+use super::wire::{by_topic, text};
 use crate::cluster::Cluster;
 use crate::error::{Error, ErrorKind, Result};
 use crate::partition::{Position, TopicPartition};

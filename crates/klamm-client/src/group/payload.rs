@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::call::by_topic;
+use super::wire::by_topic;
 use crate::partition::TopicPartition;
 
 /// The layout that Java has written since 3.5. Later versions only add fields at the end.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::Outgoing;
+use super::outgoing::Outgoing;
 use crate::batch::Headers;
 
 /// Records are copied into chunks of this size, so that memory is taken and returned in steps, and never moved.

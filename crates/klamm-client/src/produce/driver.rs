@@ -7,9 +7,9 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 
-use super::Mailbox;
 use super::dispatcher::Dispatcher;
 use super::press::Press;
+use super::writer::Mailbox;
 use crate::batch::{BatchBuilder, Compression};
 use crate::budget::Pool;
 use crate::cluster::Cluster;

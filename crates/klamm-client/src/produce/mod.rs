@@ -8,65 +8,33 @@ mod destination;
 mod dispatcher;
 mod driver;
 mod identity;
+mod outgoing;
 mod outlet;
 mod press;
 mod writer;
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 
 pub use self::destination::Destination;
-use self::writer::Source;
+pub use self::outgoing::Outgoing;
 pub use self::writer::Writer;
+use self::writer::{Mail, Mailbox, TaskHandle};
 use crate::admin;
-use crate::batch::{Headers, Sequence};
-use crate::budget::{Budget, Pool};
+use crate::batch::Sequence;
+use crate::budget::Budget;
 use crate::cluster::Cluster;
 use crate::engine::{self, Engine, Setbacks};
 use crate::error::Result;
-
-/// A record to write.
-#[derive(Clone, Copy, Default)]
-pub struct Outgoing<'a> {
-    /// Its time, in milliseconds since 1970.
-    pub timestamp: i64,
-    /// Its key.
-    pub key: Option<&'a [u8]>,
-    /// Its value.
-    pub value: Option<&'a [u8]>,
-    /// Its headers.
-    pub headers: Headers<'a>,
-    /// Headers that follow those, and are left out only if the record alone is too large with them.
-    pub optional_headers: Headers<'a>,
-}
-
-/// What handles leave for the task.
-#[derive(Default)]
-struct Mailbox {
-    mail: Mutex<Mail>,
-    arrived: Notify,
-}
-
-#[derive(Default)]
-struct Mail {
-    /// Every topic that was looked up, by its number.
-    destinations: Vec<Destination>,
-    /// Backlogs that have just begun.
-    sources: Vec<Source>,
-    pinned: Option<Sequence>,
-}
 
 /// Makes writers, which share its batches and requests. Its task ends when it and every writer are dropped.
 #[derive(Clone)]
 pub struct Producer {
     cluster: Cluster,
     engine: Arc<dyn Engine>,
-    pool: Pool,
-    mailbox: Arc<Mailbox>,
-    _alive: Arc<oneshot::Sender<()>>,
+    task: TaskHandle,
 }
 
 impl Producer {
@@ -75,24 +43,24 @@ impl Producer {
         let (engine, pool, mailbox) = (engine::select(cluster)?, budget.outbound().clone(), Arc::<Mailbox>::default());
         let (alive, gone) = oneshot::channel();
         cluster.env().spawn_io(driver::run(cluster.clone(), engine.clone(), pool.clone(), mailbox.clone(), gone));
-        Ok(Self { cluster: cluster.clone(), engine, pool, mailbox, _alive: Arc::new(alive) })
+        Ok(Self { cluster: cluster.clone(), engine, task: TaskHandle { pool, mailbox, _alive: Arc::new(alive) } })
     }
 
     /// Looks up a topic, for this producer's writers.
     pub async fn topic(&self, name: &str) -> Result<Destination> {
         let known = |mail: &Mail| mail.destinations.iter().find(|known| known.name() == name).cloned();
         let topic = self.cluster.topic(name).await?;
-        if let Some(destination) = known(&self.mailbox.mail.lock()) {
+        if let Some(destination) = known(&self.task.mailbox.mail.lock()) {
             return Ok(destination);
         }
         // A user who may write need not be allowed to read the limit. The broker's refusals then teach it.
         let config = admin::topic_config(&self.cluster, name).await.unwrap_or_default();
         let max_bytes = config.get("max.message.bytes").and_then(|bytes| bytes.parse().ok());
-        let mut mail = self.mailbox.mail.lock();
+        let mut mail = self.task.mailbox.mail.lock();
         Ok(known(&mail).unwrap_or_else(|| {
             let destination = Destination::new(mail.destinations.len(), &topic, max_bytes);
             mail.destinations.push(destination.clone());
-            self.mailbox.arrived.notify_one();
+            self.task.mailbox.arrived.notify_one();
             destination
         }))
     }
@@ -107,7 +75,7 @@ impl Producer {
 
     /// A new writer.
     pub fn writer(&self) -> Writer {
-        Writer::new(self.clone())
+        Writer::new(self.task.clone())
     }
 
     /// Takes a producer id and epoch, before the first write, and keeps them for good, so that another run can fence
@@ -122,7 +90,7 @@ impl Producer {
                 Err(_) => sleep_until(setbacks.waits_until(now).unwrap_or(now)).await,
             }
         };
-        let pinned = *self.mailbox.mail.lock().pinned.get_or_insert(fresh);
+        let pinned = *self.task.mailbox.mail.lock().pinned.get_or_insert(fresh);
         Ok((pinned != Sequence::NONE).then_some((pinned.producer_id, pinned.producer_epoch)))
     }
 }

@@ -13,6 +13,7 @@ use super::press::Press;
 use super::writer::Desk;
 use super::*;
 use crate::batch::{BatchBuilder, Compression, HeaderBuf, RawBatch};
+use crate::budget::Pool;
 use crate::cluster::{Partition, Topic};
 use crate::env::Env;
 use crate::error::{Error, ErrorKind};

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
+use super::Destination;
 use super::backlog::Backlog;
-use super::{Destination, Outgoing, Producer};
+use super::outgoing::Outgoing;
+use crate::batch::Sequence;
 use crate::budget::{Lease, Pool};
 use crate::error::Error;
 
@@ -19,7 +21,7 @@ pub(super) type Place = (usize, i32);
 pub struct Writer(Arc<Owner>);
 
 struct Owner {
-    producer: Producer,
+    producer: TaskHandle,
     desk: Arc<Desk>,
 }
 
@@ -100,7 +102,7 @@ impl Desk {
 }
 
 impl Writer {
-    pub(super) fn new(producer: Producer) -> Self {
+    pub(super) fn new(producer: TaskHandle) -> Self {
         Self(Arc::new(Owner { desk: Desk::new(&producer.pool), producer }))
     }
 
@@ -190,4 +192,28 @@ impl Source {
         });
         begins.then_some(Self { place, ..self })
     }
+}
+
+/// What handles leave for the task.
+#[derive(Default)]
+pub(super) struct Mailbox {
+    pub(super) mail: Mutex<Mail>,
+    pub(super) arrived: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct Mail {
+    /// Every topic that was looked up, by its number.
+    pub(super) destinations: Vec<Destination>,
+    /// Backlogs that have just begun.
+    pub(super) sources: Vec<Source>,
+    pub(super) pinned: Option<Sequence>,
+}
+
+/// A writer's hold on the producer's task, which ends with the last of them.
+#[derive(Clone)]
+pub(super) struct TaskHandle {
+    pub(super) pool: Pool,
+    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) _alive: Arc<oneshot::Sender<()>>,
 }

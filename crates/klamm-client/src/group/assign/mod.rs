@@ -1,21 +1,17 @@
 //! The assignors that the leader of a classic group runs. Range and round-robin give the same result as Java's.
 
+mod shares;
 mod sticky;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
+use self::shares::subscribers;
+pub(super) use self::shares::{Counts, Shares};
 use super::payload::Subscription;
 use crate::config::Assignor;
 use crate::partition::TopicPartition;
-
-/// How many partitions each topic has.
-pub(super) type Counts = BTreeMap<Arc<str>, i32>;
-
-/// What each member gets, in the order of the members.
-pub(super) type Shares = Vec<BTreeSet<TopicPartition>>;
 
 /// The assignor's name in the protocol.
 pub(super) fn name(assignor: Assignor) -> &'static str {
@@ -32,10 +28,6 @@ pub(super) fn assign(assignor: Assignor, members: &[Subscription], counts: &Coun
         Assignor::Range => range(members, counts),
         Assignor::RoundRobin => round_robin(members, counts),
     }
-}
-
-fn subscribers(members: &[Subscription], topic: &str) -> Vec<usize> {
-    (0..members.len()).filter(|&member| members[member].topics.contains(topic)).collect()
 }
 
 /// Cuts each topic into one run of partitions a subscriber. The first runs are one longer.

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Counts, Shares, subscribers};
+use super::shares::{Counts, Shares, subscribers};
 use crate::group::payload::Subscription;
 use crate::partition::TopicPartition;
 

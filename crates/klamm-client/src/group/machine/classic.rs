@@ -11,13 +11,16 @@ use kafka_protocol::messages::{HeartbeatRequest, JoinGroupRequest, JoinGroupResp
 use kafka_protocol::protocol::StrBytes;
 use tokio::time::Instant;
 
+use super::output::Output;
+use super::phase::{Classic, Phase};
+use super::state::{FIRST_GAP, Lane, Life, Machine, Sent};
 use super::tenures::TopicKey;
-use super::{FIRST_GAP, Lane, Life, Machine, Output, Sent};
 use crate::config::Assignor;
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::assign::{self, Counts};
-use crate::group::call::{Answer, Call, millis, text};
+use crate::group::call::{Answer, Call};
 use crate::group::payload::{self, NO_GENERATION, Subscription};
+use crate::group::wire::{millis, text};
 use crate::partition::TopicPartition;
 
 /// A static member's first join is not answered until the rebalance ends. After this long, a heartbeat finds out
@@ -25,44 +28,6 @@ use crate::partition::TopicPartition;
 pub(super) const KNOCK_AFTER: Duration = Duration::from_secs(1);
 
 const PROTOCOL_TYPE: StrBytes = StrBytes::from_static_str("consumer");
-
-#[derive(Default)]
-pub(super) struct Classic {
-    phase: Phase,
-    /// The one that the group chose last.
-    assignor: Option<Assignor>,
-    /// As leader, the partition counts that the assignment rests on.
-    counts: Counts,
-    /// As leader, when to start the round that hands on withheld partitions, should their givers fail to.
-    pub second_round_by: Option<Instant>,
-    /// A commit has had its chance since the need to rejoin arose.
-    pub has_flushed: bool,
-    has_synced: bool,
-    /// Has yet to check that its first assignment, which may be an old one, still covers everything.
-    must_audit: bool,
-}
-
-#[derive(Default)]
-enum Phase {
-    Stable,
-    /// Must rejoin, once revocations and commits are done. The generation is still good.
-    Preparing,
-    #[default]
-    Joining,
-    /// As leader, needs partition counts. With `skip`, only to watch them.
-    Counting {
-        members: Vec<StrBytes>,
-        subscriptions: Vec<Subscription>,
-        skip: bool,
-    },
-    Syncing(Vec<SyncGroupRequestAssignment>),
-}
-
-impl Classic {
-    pub fn start_over(&mut self) {
-        *self = Self { has_synced: self.has_synced, ..Self::default() };
-    }
-}
 
 impl Machine {
     /// Whether the generation is in doubt, so that commits must wait.

@@ -7,10 +7,11 @@ use kafka_protocol::messages::OffsetCommitResponse;
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use tokio::sync::oneshot;
 
+use super::refusal::is_fence;
 use super::tenures::Tenures;
 use crate::error::{Error, ErrorKind, Result};
-use crate::group::Commit;
-use crate::group::call::text;
+use crate::group::tenure::Commit;
+use crate::group::wire::text;
 
 /// The coordinator stores a request as one batch, which it refuses past 1 MiB by default.
 const REQUEST_BYTES: usize = 512 << 10;
@@ -133,6 +134,6 @@ fn concerns_member(code: ResponseError) -> bool {
     match code {
         UnknownTopicOrPartition | UnknownTopicId => false,
         RebalanceInProgress | StaleMemberEpoch | FencedInstanceId => true,
-        code => super::is_fence(code) || code.is_retriable(),
+        code => is_fence(code) || code.is_retriable(),
     }
 }

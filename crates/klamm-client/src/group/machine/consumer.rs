@@ -11,10 +11,11 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeart
 use kafka_protocol::protocol::StrBytes;
 use tokio::time::Instant;
 
+use super::state::{FIRST_GAP, Machine, Sent};
 use super::tenures::TopicKey;
-use super::{FIRST_GAP, Machine, Sent};
 use crate::error::Result;
-use crate::group::call::{Call, millis, text};
+use crate::group::call::Call;
+use crate::group::wire::{millis, text};
 
 const JOIN_EPOCH: i32 = 0;
 const LEAVE_EPOCH: i32 = -1;

@@ -1,12 +1,15 @@
 //! Membership and commits as one state machine, with no I/O.
 //!
 //! It is told the time, the coordinator's answers and the runtime's wishes. It is asked for its next call on each
-//! [`Lane`], for its outputs and for its next deadline. This file holds what both protocols share.
+//! [`Lane`], for its outputs and for its next deadline.
 
 mod classic;
 mod commits;
 mod consumer;
+mod output;
+mod phase;
 mod refusal;
+mod state;
 mod tenures;
 #[cfg(test)]
 mod tests;
@@ -22,91 +25,22 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use self::classic::Classic;
 use self::commits::Commits;
+pub(super) use self::output::Output;
+use self::phase::Classic;
+use self::state::{FIRST_GAP, Life, Sent};
+pub(super) use self::state::{Lane, Machine};
 use self::tenures::Tenures;
-use super::call::{Answer, Call, back_off, is_loud, text};
+use super::call::{Answer, Call, back_off, is_loud};
 use super::payload::NO_GENERATION;
-use super::{Commit, Rules, Tenure};
+use super::rules::Rules;
+use super::tenure::Commit;
+use super::wire::text;
 use crate::config::GroupProtocol;
 use crate::error::{Error, Result};
 
-/// One change often brings another, and only a heartbeat hears of it. So after a change the gap between heartbeats
-/// starts here, and doubles up to the interval.
-const FIRST_GAP: Duration = Duration::from_millis(50);
-
 /// A leave is a courtesy that saves the others a session time-out. It must not hold up a shutdown for long.
 const LEAVE_LIMIT: Duration = Duration::from_secs(5);
-
-/// A connection to the coordinator, with one call in flight at most.
-///
-/// A join can block its connection for minutes. Heartbeats go on beside it, so that a member which keeps working
-/// through a rebalance still notices when it has been cut off.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Lane {
-    Rebalance,
-    Steady,
-}
-
-impl Lane {
-    pub const BOTH: [Self; 2] = [Self::Rebalance, Self::Steady];
-}
-
-#[derive(Debug)]
-pub(super) enum Output {
-    Admitted,
-    Assigned(Vec<Tenure>),
-    /// To be answered by [`Machine::released`], unless they are lost first.
-    Revoked(Vec<Tenure>),
-    Lost(Vec<Tenure>),
-    Failed(Error),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Life {
-    Starting,
-    Running,
-    Leaving { until: Instant },
-    Ended,
-}
-
-#[derive(Default)]
-struct Slot {
-    in_flight: Option<Sent>,
-    not_before: Option<Instant>,
-    failures: u32,
-}
-
-#[derive(Clone, Copy)]
-struct Sent {
-    at: Instant,
-    is_commit: bool,
-    /// Made before the member was let in, so it is no news that the coordinator does not know it.
-    is_knock: bool,
-    /// Whether it still describes the member: no rebalance, release or leave has overtaken it.
-    is_current: bool,
-}
-
-pub(super) struct Machine {
-    rules: Arc<Rules>,
-    random: fastrand::Rng,
-    life: Life,
-    member: StrBytes,
-    /// The classic generation, or KIP-848's member epoch.
-    generation: i32,
-    /// `None` under KIP-848, which needs no more state than is here.
-    classic: Option<Classic>,
-    tenures: Tenures,
-    commits: Commits,
-    slots: [Slot; 2],
-    /// When the last call that renewed the session was sent. The coordinator's clock started no earlier.
-    renewed: Instant,
-    beat_at: Instant,
-    gap: Duration,
-    interval: Duration,
-    trouble: Option<Error>,
-    outputs: VecDeque<Output>,
-}
 
 impl Machine {
     pub fn new(rules: Arc<Rules>, seed: u64, now: Instant) -> Self {
@@ -241,11 +175,6 @@ impl Machine {
         self.tenures.is_unresolved
     }
 
-    /// Whether the call last made on `lane` still matters.
-    pub fn awaits(&self, lane: Lane) -> bool {
-        self.slots[lane as usize].in_flight.is_some()
-    }
-
     pub fn next_output(&mut self) -> Option<Output> {
         self.outputs.pop_front()
     }
@@ -265,79 +194,6 @@ impl Machine {
 
     pub fn has_ended(&self) -> bool {
         self.life == Life::Ended
-    }
-
-    fn expiry(&self) -> Option<Instant> {
-        (!self.tenures.is_empty()).then(|| self.renewed + self.rules.session_timeout)
-    }
-
-    fn admit(&mut self) {
-        if self.life == Life::Starting {
-            self.life = Life::Running;
-            self.outputs.push_back(Output::Admitted);
-        }
-    }
-
-    fn renew(&mut self, sent: Sent) {
-        self.renewed = self.renewed.max(sent.at);
-    }
-
-    fn outdate_heartbeat(&mut self) {
-        if let Some(sent) = &mut self.slots[Lane::Steady as usize].in_flight {
-            sent.is_current = false;
-        }
-    }
-
-    fn schedule_beat(&mut self, now: Instant) {
-        self.gap = self.gap.min(self.interval).min(self.rules.session_timeout / 3);
-        self.beat_at = now + self.gap;
-        self.gap *= 2;
-    }
-
-    fn reconcile(&mut self, announce: bool) {
-        self.tenures.reconcile(announce, &mut self.outputs);
-        self.commits.sweep(&self.tenures);
-    }
-
-    /// Gives up everything without a commit, and starts over.
-    fn lose(&mut self, now: Instant, why: &str) {
-        let lost = self.tenures.clear();
-        if !lost.is_empty() {
-            tracing::warn!(group = %self.rules.group, partitions = lost.len(), "lost every partition: {why}");
-            self.outputs.push_back(Output::Lost(lost));
-        }
-        self.generation = NO_GENERATION;
-        self.beat_at = now;
-        self.slots.iter_mut().for_each(|slot| slot.in_flight = None);
-        self.commits.put_back();
-        self.commits.sweep(&self.tenures);
-        if let Some(classic) = &mut self.classic {
-            classic.start_over();
-        }
-    }
-
-    fn fail(&mut self, now: Instant, error: Error) {
-        if matches!(self.life, Life::Starting | Life::Running) {
-            self.lose(now, &error.to_string());
-            self.outputs.push_back(Output::Failed(error));
-        }
-        self.life = Life::Ended;
-    }
-
-    /// Acts on an error about the member or the coordinator. Returns it, for the lane to back off.
-    fn on_error(&mut self, now: Instant, code: ResponseError, detail: Option<&str>) -> Result<()> {
-        if is_fence(code) && (code != ResponseError::GroupIdNotFound || self.generation > 0) {
-            if code == ResponseError::UnknownMemberId && self.classic.is_some() {
-                self.member = StrBytes::default();
-            }
-            self.lose(now, &format!("the coordinator answered {code}"));
-            return Err(Error::broker(code, format_args!("stay in group {}", self.rules.group)));
-        }
-        let error = refusal::explain(code, detail, &self.rules);
-        if refusal::is_fatal(code) || self.life == Life::Starting && code == ResponseError::TopicAuthorizationFailed {
-            self.fail(now, error.clone());
-        }
-        Err(error)
     }
 
     fn commit_call(&mut self) -> Option<Call> {
@@ -378,10 +234,4 @@ impl Machine {
         }
         Ok(())
     }
-}
-
-/// Whether an error says that the group has gone on without this member.
-fn is_fence(code: ResponseError) -> bool {
-    use ResponseError::*;
-    matches!(code, UnknownMemberId | IllegalGeneration | FencedMemberEpoch | GroupIdNotFound)
 }

@@ -4,7 +4,8 @@ use kafka_protocol::ResponseError::{self, *};
 
 use crate::config::GroupProtocol;
 use crate::error::{Error, ErrorKind};
-use crate::group::{Rules, assign};
+use crate::group::assign;
+use crate::group::rules::Rules;
 
 /// Whether trying again cannot help.
 pub(super) fn is_fatal(code: ResponseError) -> bool {
@@ -61,4 +62,10 @@ pub(super) fn explain(code: ResponseError, detail: Option<&str>, rules: &Rules) 
         _ => return Error::broker(code, doing).quoting(detail),
     };
     Error::new(ErrorKind::Config, format!("could not {doing}: {advice}")).quoting(detail)
+}
+
+/// Whether an error says that the group has gone on without this member.
+pub(super) fn is_fence(code: ResponseError) -> bool {
+    use ResponseError::*;
+    matches!(code, UnknownMemberId | IllegalGeneration | FencedMemberEpoch | GroupIdNotFound)
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::Output;
-use crate::group::Tenure;
+use super::output::Output;
+use crate::group::tenure::Tenure;
 use crate::partition::TopicPartition;
 
 /// The classic protocol assigns topics by name, and KIP-848 by id.

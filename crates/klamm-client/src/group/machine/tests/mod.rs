@@ -8,10 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::{ConsumerGroupHeartbeatResponse, JoinGroupResponse, SyncGroupResponse};
+use uuid::Uuid;
 
 use super::*;
 use crate::config::Assignor;
 use crate::error::ErrorKind;
+use crate::group::Tenure;
 use crate::group::payload::{self, Subscription};
 use crate::partition::{Position, TopicPartition};
 
