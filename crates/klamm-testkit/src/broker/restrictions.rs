@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError::{self, *};
 use klamm_client::batch::Compression;
 use parking_lot::Mutex;
 
-use super::Refusal;
+use super::refusal::Refusal;
 
 /// A way in which a hosted service differs from Apache Kafka: see [`Cluster::restrict`](crate::Cluster::restrict).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

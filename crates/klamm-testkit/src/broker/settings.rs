@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
 
-use super::Refusal;
+use super::refusal::Refusal;
 
 /// Kafka's defaults, for the settings that the broker enforces or that clients read.
 const DEFAULTS: [(&str, &str); 11] = [

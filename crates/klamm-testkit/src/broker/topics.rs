@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use kafka_protocol::ResponseError::{self, *};
 use uuid::Uuid;
 
-use super::{Log, Refusal, Settings};
+use super::refusal::Refusal;
+use super::{Log, Settings};
 
 const MAX_NAME_CHARS: usize = 249;
 /// Kafka's own limit for one request, and a bound on what a request can make us allocate.

@@ -1,15 +1,16 @@
 mod faults;
 mod letters;
+mod panics;
 mod start;
 mod topics;
 
+use std::fmt;
 use std::sync::Arc;
-use std::{fmt, io};
 
 use klamm_client::config::Config;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::letters::Panics;
+use self::panics::Panics;
 pub use self::start::Builder;
 use crate::broker::{Brokers, HOST};
 use crate::registry::Registry;
@@ -28,24 +29,6 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Starts one broker and a registry on free loopback ports.
-    pub async fn start() -> io::Result<Self> {
-        Self::builder().start().await
-    }
-
-    /// One broker and a registry in memory, which only [`config`](Self::config) reaches.
-    ///
-    /// They and their clients run on the caller's runtime, so `#[tokio::test(start_paused = true)]` skips every wait.
-    /// `seed` decides each random choice.
-    pub fn simulated(seed: u64) -> Self {
-        Self::builder().simulated(seed)
-    }
-
-    /// For several brokers, or fixed ports.
-    pub fn builder() -> Builder {
-        Builder::new()
-    }
-
     fn new(brokers: Arc<Brokers>, registry: Registry, stop: CancellationToken) -> Self {
         let addresses: Vec<_> = brokers.ports.iter().map(|port| format!("{HOST}:{port}")).collect();
         let panics = Arc::new(Panics::new(brokers.clone()));

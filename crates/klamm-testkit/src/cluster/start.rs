@@ -16,6 +16,26 @@ const PIPE_BYTES: usize = 256 << 10;
 /// What the first simulated broker advertises. Nothing listens there.
 const SIMULATED_PORT: u16 = 9092;
 
+impl Cluster {
+    /// Starts one broker and a registry on free loopback ports.
+    pub async fn start() -> io::Result<Self> {
+        Self::builder().start().await
+    }
+
+    /// One broker and a registry in memory, which only [`config`](Self::config) reaches.
+    ///
+    /// They and their clients run on the caller's runtime, so `#[tokio::test(start_paused = true)]` skips every wait.
+    /// `seed` decides each random choice.
+    pub fn simulated(seed: u64) -> Self {
+        Self::builder().simulated(seed)
+    }
+
+    /// For several brokers, or fixed ports.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+}
+
 /// Options for a [`Cluster`].
 #[derive(Clone, Debug)]
 #[must_use]
@@ -26,7 +46,7 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub(super) fn new() -> Self {
+    fn new() -> Self {
         Self { brokers: 1, port: 0, registry_port: 0 }
     }
 

@@ -14,7 +14,7 @@ use kafka_protocol::protocol::StrBytes;
 use tokio::sync::oneshot::{self, Receiver, Sender};
 use tokio::time::Instant;
 
-use super::{Instance, Outcome, millis};
+use super::terms::{Instance, Outcome, millis};
 
 /// Kafka's upper limit. Its lower one is 6 s, which is long for a test.
 const SESSION_TIMEOUTS_MS: RangeInclusive<i32> = 100..=1_800_000;

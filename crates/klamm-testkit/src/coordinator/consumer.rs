@@ -10,7 +10,7 @@ use kafka_protocol::protocol::StrBytes;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{Instance, Outcome, Topics, millis};
+use super::terms::{Instance, Outcome, Topics, millis};
 
 /// Kafka's default `group.consumer.session.timeout.ms`.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(45);

@@ -5,10 +5,9 @@
 mod classic;
 mod consumer;
 mod offsets;
+mod terms;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
@@ -18,7 +17,6 @@ use kafka_protocol::messages::{
     LeaveGroupRequest, LeaveGroupResponse, OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest,
     OffsetFetchResponse, SyncGroupRequest, SyncGroupResponse,
 };
-use kafka_protocol::protocol::StrBytes;
 use klamm_client::env::Env;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -28,9 +26,7 @@ use uuid::Uuid;
 use self::classic::Classic;
 use self::consumer::Consumers;
 use self::offsets::Offsets;
-
-/// Gives a topic's id and partition count. It is called under the coordinator's lock.
-pub(crate) type Topics = Arc<dyn Fn(&str) -> Option<(Uuid, i32)> + Send + Sync>;
+use self::terms::{Outcome, Topics, code};
 
 /// The requests that are served, with their lowest and highest version.
 pub(crate) const APIS: [(ApiKey, i16, i16); 8] = [
@@ -43,8 +39,6 @@ pub(crate) const APIS: [(ApiKey, i16, i16); 8] = [
     (ApiKey::OffsetFetch, 1, 9),
     (ApiKey::ConsumerGroupHeartbeat, 0, 1),
 ];
-
-type Outcome<T = ()> = Result<T, ResponseError>;
 
 pub(crate) struct Coordinator {
     env: Env,
@@ -178,13 +172,3 @@ impl Coordinator {
         Uuid::from_u64_pair(self.env.random(), self.env.random())
     }
 }
-
-fn code(outcome: Outcome) -> i16 {
-    outcome.err().map_or(0, |error| error.code())
-}
-
-fn millis(millis: i32) -> Duration {
-    Duration::from_millis(millis.max(0) as u64)
-}
-
-type Instance = Option<StrBytes>;

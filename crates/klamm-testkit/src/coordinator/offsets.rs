@@ -13,7 +13,7 @@ use kafka_protocol::messages::offset_fetch_response::{
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Outcome, Topics, code};
+use super::terms::{Outcome, Topics, code};
 
 /// Kafka's default `offset.metadata.max.bytes`.
 const METADATA_BYTES: usize = 4096;

@@ -1,6 +1,7 @@
 //! Watches the requests on their way to a broker, and makes them fail.
 
 mod action;
+mod backend;
 mod observer;
 mod refuse;
 mod request;
@@ -19,16 +20,11 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 pub use self::action::Action;
+pub use self::backend::Backend;
 pub use self::observer::Observer;
 pub use self::request::{Api, Request};
 use crate::frame;
 use crate::rule::{Rule, Rules};
-
-/// What answers the requests of one connection: the embedded broker, or a real one behind a proxy.
-pub trait Backend: Send {
-    /// The response's frame. A Produce with `acks=0` has none.
-    fn call(&mut self, request: &Request) -> impl Future<Output = io::Result<Option<Bytes>>> + Send;
-}
 
 /// Stands between clients and the brokers of one cluster.
 #[derive(Default)]

@@ -5,7 +5,8 @@ use std::io;
 use bytes::Bytes;
 use kafka_protocol::messages::*;
 
-use super::{Api, Backend, Request};
+use super::backend::Backend;
+use super::{Api, Request};
 use crate::frame::{self, invalid};
 
 /// Fails all that `request` names.

@@ -3,9 +3,10 @@ use kafka_protocol::messages::IncrementalAlterConfigsRequest;
 use kafka_protocol::messages::incremental_alter_configs_request::AlterConfigsResource;
 use kafka_protocol::messages::incremental_alter_configs_response::*;
 
-use super::code_and_message;
 use super::describe_configs::TOPIC;
-use crate::broker::{Brokers, Refusal};
+use super::wire::code_and_message;
+use crate::broker::brokers::Brokers;
+use crate::broker::refusal::Refusal;
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;

@@ -6,7 +6,8 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Message, Request as Typed};
 
-use crate::broker::{Brokers, Restriction};
+use crate::broker::Restriction;
+use crate::broker::brokers::Brokers;
 use crate::intercept::Request;
 use crate::{coordinator, frame};
 

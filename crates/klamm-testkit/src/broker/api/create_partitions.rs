@@ -1,8 +1,8 @@
 use kafka_protocol::messages::CreatePartitionsRequest;
 use kafka_protocol::messages::create_partitions_response::*;
 
-use super::code_and_message;
-use crate::broker::Brokers;
+use super::wire::code_and_message;
+use crate::broker::brokers::Brokers;
 
 pub(super) fn answer(brokers: &Brokers, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
     let results = request.topics.into_iter().map(|wanted| {

@@ -2,8 +2,10 @@ use kafka_protocol::messages::CreateTopicsRequest;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::*;
 
-use super::code_and_message;
-use crate::broker::{Brokers, Refusal, Settings};
+use super::wire::code_and_message;
+use crate::broker::Settings;
+use crate::broker::brokers::Brokers;
+use crate::broker::refusal::Refusal;
 
 pub(super) fn answer(brokers: &Brokers, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let results = request.topics.iter().map(|wanted| {

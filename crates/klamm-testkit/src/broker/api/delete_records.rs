@@ -1,7 +1,8 @@
 use kafka_protocol::messages::DeleteRecordsRequest;
 use kafka_protocol::messages::delete_records_response::*;
 
-use super::{Node, code};
+use super::Node;
+use super::wire::code;
 
 pub(super) fn answer(node: &Node, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
     let responses = request.topics.iter().map(|topic| {

@@ -2,8 +2,8 @@ use kafka_protocol::messages::DeleteTopicsRequest;
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::delete_topics_response::*;
 
-use super::code;
-use crate::broker::Brokers;
+use super::wire::code;
+use crate::broker::brokers::Brokers;
 
 pub(super) fn answer(brokers: &Brokers, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
     let by_name = request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name)));

@@ -3,8 +3,8 @@ use kafka_protocol::messages::DescribeConfigsRequest;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::*;
 
-use super::{code, text};
-use crate::broker::Brokers;
+use super::wire::{code, text};
+use crate::broker::brokers::Brokers;
 
 /// The resource type of a topic.
 pub(super) const TOPIC: i8 = 2;

@@ -1,7 +1,7 @@
 use kafka_protocol::messages::FindCoordinatorRequest;
 use kafka_protocol::messages::find_coordinator_response::*;
 
-use crate::broker::{Brokers, HOST};
+use crate::broker::brokers::{Brokers, HOST};
 
 /// The first broker that is up coordinates every group. Groups lose nothing when that changes.
 pub(super) fn answer(brokers: &Brokers, request: FindCoordinatorRequest, version: i16) -> FindCoordinatorResponse {

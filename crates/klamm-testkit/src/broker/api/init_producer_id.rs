@@ -3,7 +3,8 @@ use std::sync::atomic::Ordering;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
-use crate::broker::{Brokers, Restriction};
+use crate::broker::Restriction;
+use crate::broker::brokers::Brokers;
 
 /// A producer without transactions gets a new id each time, as it does from Kafka.
 pub(super) fn answer(brokers: &Brokers, request: InitProducerIdRequest) -> InitProducerIdResponse {

@@ -4,7 +4,8 @@ use kafka_protocol::messages::ListOffsetsRequest;
 use kafka_protocol::messages::list_offsets_response::*;
 use klamm_client::batch::RawBatch;
 
-use super::{Node, code};
+use super::Node;
+use super::wire::code;
 use crate::Message;
 use crate::broker::Log;
 

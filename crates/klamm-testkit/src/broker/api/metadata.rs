@@ -3,8 +3,9 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::*;
 use kafka_protocol::messages::{BrokerId, MetadataRequest, TopicName};
 
-use super::{code, text};
-use crate::broker::{Brokers, HOST, Log, Topics};
+use super::wire::{code, text};
+use crate::broker::brokers::{Brokers, HOST};
+use crate::broker::{Log, Topics};
 
 /// Never creates a topic, as with `auto.create.topics.enable=false`.
 pub(super) fn answer(brokers: &Brokers, request: MetadataRequest, version: i16) -> MetadataResponse {

@@ -12,25 +12,20 @@ mod find_coordinator;
 mod init_producer_id;
 mod list_offsets;
 mod metadata;
+mod node;
 mod offset_for_leader_epoch;
 mod produce;
+mod wire;
 
 use std::io;
 
 use bytes::Bytes;
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceRequest;
-use kafka_protocol::protocol::StrBytes;
 
-use super::{Brokers, Refusal, Restriction};
+pub(super) use self::node::Node;
+use super::Restriction;
 use crate::frame::invalid;
 use crate::intercept::{Api, Backend, Request};
-
-/// One broker of the cluster.
-pub(super) struct Node<'a> {
-    pub(super) id: i32,
-    pub(super) brokers: &'a Brokers,
-}
 
 impl Backend for Node<'_> {
     async fn call(&mut self, request: &Request) -> io::Result<Option<Bytes>> {
@@ -72,16 +67,4 @@ impl Backend for Node<'_> {
         };
         response.map(Some)
     }
-}
-
-fn code<T>(result: &Result<T, ResponseError>) -> i16 {
-    result.as_ref().err().map_or(0, ResponseError::code)
-}
-
-fn code_and_message<T>(result: Result<T, Refusal>) -> (i16, Option<StrBytes>) {
-    result.err().map_or((0, None), |Refusal(error, message)| (error.code(), Some(message.into())))
-}
-
-fn text(text: &str) -> StrBytes {
-    text.to_owned().into()
 }

@@ -1,7 +1,8 @@
 use kafka_protocol::messages::OffsetForLeaderEpochRequest;
 use kafka_protocol::messages::offset_for_leader_epoch_response::*;
 
-use super::{Node, code};
+use super::Node;
+use super::wire::code;
 use crate::broker::Restriction;
 
 pub(super) fn answer(node: &Node, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
