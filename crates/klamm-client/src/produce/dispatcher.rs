@@ -8,9 +8,9 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::Destination;
+use super::batcher::{Batcher, wire_bytes};
 use super::identity::Identities;
 use super::outlet::Outlet;
-use super::press::{Press, wire_bytes};
 use super::writer::{Place, Source};
 use crate::batch::Sequence;
 use crate::cluster::Topic;
@@ -51,7 +51,7 @@ struct Known {
 
 pub(super) struct Dispatcher {
     pub identities: Identities,
-    press: Press,
+    batcher: Batcher,
     topics: Vec<Known>,
     /// An idle outlet stays, since it knows its sequence.
     outlets: BTreeMap<Place, Outlet>,
@@ -64,10 +64,10 @@ pub(super) struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub(super) fn new(press: Press) -> Self {
+    pub(super) fn new(batcher: Batcher) -> Self {
         Self {
             identities: Identities::default(),
-            press,
+            batcher,
             topics: Vec::new(),
             outlets: BTreeMap::new(),
             active: VecDeque::new(),
@@ -136,7 +136,7 @@ impl Dispatcher {
             if outlet.ready_at(now) == Some(now) {
                 match leader(&self.topics[place.0], &outlet.partition) {
                     Err(error) => {
-                        outlet.fail(&error, &self.press.env, now);
+                        outlet.fail(&error, &self.batcher.env, now);
                         plan.refresh = true;
                     }
                     Ok((broker, topic_id)) => {
@@ -145,12 +145,12 @@ impl Dispatcher {
                             in_flight.len() < MAX_IN_FLIGHT && in_flight.iter().all(|(_, full)| *full)
                         };
                         let batch = may_send(in_flight)
-                            .then(|| outlet.batch(&mut self.press, &mut self.identities, now))
+                            .then(|| outlet.batch(&mut self.batcher, &mut self.identities, now))
                             .flatten();
                         let wire =
                             batch.as_ref().map_or(0, |(batch, _)| wire_bytes(&outlet.partition, batch.bytes().len()));
                         if let Some(request) = forming.get(&broker)
-                            && request.wire_bytes + wire > self.press.request_room()
+                            && request.wire_bytes + wire > self.batcher.request_room()
                         {
                             in_flight.push((request.ticket, true));
                             plan.requests.extend(forming.remove(&broker));
@@ -192,7 +192,7 @@ impl Dispatcher {
             let Some(outlet) = self.outlets.get_mut(place) else { continue };
             if outlet.awaits.take_if(|ticket| *ticket == request.ticket).is_some() {
                 self.doubts |= outcome.as_ref().is_err_and(Error::is_retriable);
-                outlet.answered(outcome, self.identities.is_pinned(), &mut self.press, now);
+                outlet.answered(outcome, self.identities.is_pinned(), &mut self.batcher, now);
             }
         }
         self.active.retain(|place| !self.outlets[place].is_idle());
@@ -206,7 +206,7 @@ impl Dispatcher {
                 for place in &self.active {
                     let Some(outlet) = self.outlets.get_mut(place) else { continue };
                     if !matches!(outlet.numbering.next(&mut self.identities), Ok(Some(_))) {
-                        outlet.fail(&error, &self.press.env, now);
+                        outlet.fail(&error, &self.batcher.env, now);
                     }
                 }
                 self.identities.wanted = false;

@@ -7,8 +7,8 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 
+use super::batcher::Batcher;
 use super::dispatcher::Dispatcher;
-use super::press::Press;
 use super::writer::Mailbox;
 use crate::batch::{BatchBuilder, Compression};
 use crate::budget::Pool;
@@ -24,7 +24,7 @@ pub(super) async fn run(
 ) {
     let engine = &*engine;
     let (codec, strongest) = (engine.codec(cluster.settings().compression), engine.codec(Compression::Zstd));
-    let mut dispatcher = Dispatcher::new(Press {
+    let mut dispatcher = Dispatcher::new(Batcher {
         builder: BatchBuilder::new(),
         codec,
         strongest,

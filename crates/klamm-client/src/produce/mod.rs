@@ -4,13 +4,13 @@
 //! batches, and keeps one batch in flight for each. What arrives during a request forms the next, so nothing lingers.
 
 mod backlog;
+mod batcher;
 mod destination;
 mod dispatcher;
 mod driver;
 mod identity;
 mod outgoing;
 mod outlet;
-mod press;
 mod writer;
 
 use std::sync::Arc;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use kafka_protocol::ResponseError::*;
 use tokio::time::Instant;
 
+use super::batcher::{Batcher, wire_bytes};
 use super::identity::{Identities, Numbering};
-use super::press::{Press, wire_bytes};
 use super::writer::Source;
 use crate::batch::{BatchBuilder, BatchHeader, Compression, HEADER_BYTES, RawBatch, Sequence};
 use crate::budget::Lease;
@@ -103,7 +103,7 @@ impl Outlet {
     /// The batch to send and its size without compression, sealing one if need be.
     pub(super) fn batch(
         &mut self,
-        press: &mut Press,
+        batcher: &mut Batcher,
         identities: &mut Identities,
         now: Instant,
     ) -> Option<(RawBatch, usize)> {
@@ -111,14 +111,14 @@ impl Outlet {
             let sequence = match self.numbering.next(identities) {
                 Ok(sequence) => sequence?,
                 Err(error) => {
-                    self.fail(&error.about(&self.partition), &press.env, now);
+                    self.fail(&error.about(&self.partition), &batcher.env, now);
                     return None;
                 }
             };
-            let sealed = self.seal(sequence, press, now)?;
-            let is_too_large = wire_bytes(&self.partition, sealed.batch.bytes().len()) > press.request_room();
+            let sealed = self.seal(sequence, batcher, now)?;
+            let is_too_large = wire_bytes(&self.partition, sealed.batch.bytes().len()) > batcher.request_room();
             self.sealed = Some(sealed);
-            if let Some(limit) = press.request_limit.filter(|_| is_too_large) {
+            if let Some(limit) = batcher.request_limit.filter(|_| is_too_large) {
                 let doing = format_args!("write to {} within max.request.size={limit}", self.partition);
                 self.refused(Error::broker(MessageTooLarge, doing).adding("raise that, if the broker allows it"), now);
             }
@@ -126,11 +126,11 @@ impl Outlet {
         self.sealed.as_ref().map(|sealed| (sealed.batch.clone(), sealed.plain_bytes))
     }
 
-    fn seal(&mut self, sequence: Sequence, press: &mut Press, now: Instant) -> Option<Sealed> {
+    fn seal(&mut self, sequence: Sequence, batcher: &mut Batcher, now: Instant) -> Option<Sealed> {
         let cautious = self.caution.filter(|(_, until)| now < *until).map(|(bytes, _)| bytes);
-        let room = press.request_room().saturating_sub(wire_bytes(&self.partition, 0));
+        let room = batcher.request_room().saturating_sub(wire_bytes(&self.partition, 0));
         let limit = [self.max_bytes, cautious, Some(room)].into_iter().flatten().fold(BATCH_BYTES, usize::min);
-        let builder = &mut press.builder;
+        let builder = &mut batcher.builder;
         builder.clear();
         let (mut parts, mut passed, mut form) = (Vec::new(), Vec::new(), Form::Shared);
         while form == Form::Shared
@@ -158,21 +158,21 @@ impl Outlet {
         }
         let plain_bytes = builder.size();
         let batch =
-            builder.finish(if matches!(form, Form::Shared | Form::Alone) { press.codec } else { press.strongest });
+            builder.finish(if matches!(form, Form::Shared | Form::Alone) { batcher.codec } else { batcher.strongest });
         // The limit was kept before compression, which can also make a batch larger.
         let batch = if batch.bytes().len() > plain_bytes { builder.finish(Compression::None) } else { batch };
         if plain_bytes > BATCH_BYTES {
             *builder = BatchBuilder::new();
         }
         let header = BatchHeader { sequence, ..batch.header() };
-        let _lease = press.pool.charge(batch.bytes().len());
+        let _lease = batcher.pool.charge(batch.bytes().len());
         Some(Sealed { batch: batch.with_header(header), plain_bytes, parts, in_doubt: false, _lease })
     }
 
     /// Takes in the broker's answer to the sealed batch.
-    pub(super) fn answered(&mut self, outcome: Result<()>, pinned: bool, press: &mut Press, now: Instant) {
+    pub(super) fn answered(&mut self, outcome: Result<()>, pinned: bool, batcher: &mut Batcher, now: Instant) {
         let Some(sealed) = &mut self.sealed else { return };
-        let env = &press.env;
+        let env = &batcher.env;
         let error = match outcome {
             Err(error) if error.code() != Some(DuplicateSequenceNumber) => error,
             _ => return self.acknowledged(),
@@ -180,7 +180,7 @@ impl Outlet {
         let codec = sealed.batch.compression().unwrap_or(Compression::None);
         match error.code() {
             Some(UnsupportedForMessageFormat | UnsupportedCompressionType) if codec != Compression::None => {
-                press.give_up(codec);
+                batcher.give_up(codec);
                 self.unseal();
             }
             Some(MessageTooLarge | RecordListTooLarge | InvalidRecord | InvalidTimestamp) => self.refused(error, now),

@@ -7,9 +7,9 @@ use fastrand::Rng;
 use kafka_protocol::ResponseError::{self, *};
 use uuid::Uuid;
 
+use super::batcher::Batcher;
 use super::dispatcher::{Dispatcher, Request};
 use super::identity::{Identities, Numbering};
-use super::press::Press;
 use super::writer::Desk;
 use super::*;
 use crate::batch::{BatchBuilder, Compression, HeaderBuf, RawBatch};
@@ -71,7 +71,7 @@ impl World {
     fn new(partitions: usize, max_bytes: usize, max_is_known: bool) -> Self {
         let pool = Budget::new(1 << 20).outbound().clone();
         let (builder, env) = (BatchBuilder::new(), Env::default());
-        let press = Press {
+        let batcher = Batcher {
             builder,
             codec: Compression::None,
             strongest: Compression::Zstd,
@@ -83,7 +83,7 @@ impl World {
         let partition = Partition { leader: 1, leader_epoch: 0, replicas: vec![] };
         let topic = Topic { name: "t".into(), id: Uuid::nil(), partitions: vec![partition] };
         let destination = Destination::new(0, &topic, max_is_known.then_some(max_bytes));
-        let mut dispatcher = Dispatcher::new(press);
+        let mut dispatcher = Dispatcher::new(batcher);
         dispatcher.register(std::slice::from_ref(&destination));
         let (logs, requests, now) = (Vec::new(), Vec::new(), Instant::now());
         let mut world = Self { dispatcher, destination, pool, topic, logs, max_bytes, requests, producer_ids: 0, now };

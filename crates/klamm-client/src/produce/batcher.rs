@@ -12,7 +12,7 @@ const DEFAULT_REQUEST_BYTES: usize = 1_000_000;
 const REQUEST_OVERHEAD: usize = 64;
 const WRITE_OVERHEAD: usize = 48;
 
-pub(super) struct Press {
+pub(super) struct Batcher {
     pub builder: BatchBuilder,
     pub codec: Compression,
     /// The codec for a record that does not fit otherwise.
@@ -24,7 +24,7 @@ pub(super) struct Press {
     pub env: Env,
 }
 
-impl Press {
+impl Batcher {
     /// The room in a request for its batches, as [`wire_bytes`] counts them.
     pub fn request_room(&self) -> usize {
         self.request_limit.unwrap_or(DEFAULT_REQUEST_BYTES).saturating_sub(REQUEST_OVERHEAD + self.client_id_bytes)
