@@ -1,6 +1,7 @@
 //! The klamm command: inspect and redrive dead letters.
 
 mod args;
+mod cli;
 mod dev;
 mod dlq;
 mod doctor;
@@ -16,8 +17,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
-use crate::args::{Cli, Command};
-use crate::term::Out;
+use crate::cli::{Cli, Command};
+use crate::exit::Exit;
+use crate::term::{Out, say};
 
 /// musl's own allocator is many times slower.
 #[cfg(target_env = "musl")]
@@ -29,7 +31,7 @@ async fn main() -> ExitCode {
     let cli = Cli::parse();
     let mut out = Out::new(cli.json);
     let result = run(cli, &mut out).await;
-    exit::report(result.and(out.flush()))
+    exit_code(result.and(out.flush()))
 }
 
 async fn run(cli: Cli, out: &mut Out) -> Result<()> {
@@ -44,4 +46,19 @@ async fn run(cli: Cli, out: &mut Out) -> Result<()> {
             out.lines(&String::from_utf8_lossy(&script))
         }
     }
+}
+
+fn exit_code(result: Result<()>) -> ExitCode {
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    let (status, prefix) = match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(Exit::Closed), _) => return ExitCode::SUCCESS,
+        (Some(Exit::Usage(_)), _) => (2, "error: "),
+        (_, Some(klamm_dlq::Error::Locked(_))) => (3, "error: "),
+        (Some(Exit::Attention(_)), _) => (4, ""),
+        (Some(Exit::Unsettled(_)), _) => (5, ""),
+        (Some(Exit::Interrupted(_)), _) => (130, ""),
+        _ => (1, "error: "),
+    };
+    format!("{prefix}{error:#}").lines().for_each(say);
+    ExitCode::from(status)
 }

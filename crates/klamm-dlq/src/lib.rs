@@ -34,20 +34,24 @@ mod hold_note;
 mod ledger;
 mod letter;
 mod read;
+mod reader;
 mod runtime;
+mod state;
 mod topics;
 mod trim;
 mod write;
 
+pub use klamm_client::config::Config;
+pub use klamm_client::error::Error as ConfigError;
+
 pub use client::{Client, Dlq, Target};
 pub use error::{Error, Result};
 pub use format::{Action, LetterId, Origin};
-pub use klamm_client::config::Config;
-pub use klamm_client::error::Error as ConfigError;
-pub use ledger::State;
 pub use letter::{Facts, Format, Letter};
 pub use read::{Change, Contents, ErrorGroup, Event, Filter, Histories, Passed, Pending, Scan, Summary};
+pub use state::State;
 pub use write::{Job, Outcome, Outcomes, Redrive, Repair, Run, Selection, Signature, Tally, Verb};
+
 #[doc(hidden)]
 pub use {
     format::{Cause, Envelope, Reason, Scribe, Unreadable, mask_urls, original_headers},

@@ -14,8 +14,10 @@ use uuid::Uuid;
 use crate::client::{Client, Extent, Target};
 use crate::error::{Error, Result};
 use crate::format::Stamp;
-use crate::ledger::{Book, State};
-use crate::read::{Order, Pending, Reader, Scan};
+use crate::ledger::Book;
+use crate::read::{Pending, Scan};
+use crate::reader::{Order, Reader};
+use crate::state::State;
 use crate::topics::Topics;
 
 /// The copies in one partition of a retry or parked topic that need no more work.

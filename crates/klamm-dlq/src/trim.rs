@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::format::{LetterId, Scribe, Stamp};
 use crate::ledger::Ledger;
 use crate::letter::Facts;
-use crate::read::{Order, Reader};
+use crate::reader::{Order, Reader};
 use crate::topics::{Shape, TRIM_AFTER_MS, Topics};
 use crate::write::flush;
 

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use crate::avro::{self, Plan};
 use crate::framing::Frame;
+use crate::registry::{Format, Schema};
+use crate::verdict::decoded;
+use crate::writers::Writers;
+use crate::{Decoder, Invalid, Message, Payload, Registry, SchemaId, Unavailable, Value, Verdict};
+
 #[cfg(feature = "json-schema")]
 use crate::json::schema::Rules;
 #[cfg(feature = "protobuf")]
 use crate::protobuf::Messages;
-use crate::registry::{Format, Schema, Writers};
-use crate::verdict::decoded;
-use crate::{Decoder, Invalid, Message, Payload, Registry, SchemaId, Unavailable, Value, Verdict};
 
 /// A schema in any format that this build has.
 #[derive(Clone)]

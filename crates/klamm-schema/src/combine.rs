@@ -1,7 +1,7 @@
 //! Decoders and encoders that wrap others.
 
 use crate::verdict::decoded;
-use crate::{Decoder, Encoder, Output, Payload, Unavailable, Verdict};
+use crate::{Decoder, Encoder, Nullable, Output, Payload, Unavailable, Verdict};
 
 /// Gives a codec `.nullable()` without an import, and also where it only encodes.
 macro_rules! nullable_method {
@@ -13,16 +13,6 @@ macro_rules! nullable_method {
     };
 }
 pub(crate) use nullable_method;
-
-/// A decoder or encoder for which null is `None`. See [`Decoder::nullable`].
-#[derive(Clone, Debug)]
-pub struct Nullable<C>(C);
-
-impl<C> Nullable<C> {
-    pub(crate) fn new(codec: C) -> Self {
-        Self(codec)
-    }
-}
 
 impl<D: Decoder> Decoder for Nullable<D> {
     type Value = Option<D::Value>;

@@ -1,9 +1,8 @@
 //! Confluent's wire format: which schema a payload names, in its prefix or in a header.
 
-use std::fmt;
-
 use uuid::Uuid;
 
+use crate::schema_id::SchemaId;
 use crate::{Invalid, InvalidKind, Payload};
 
 /// The header that names the schema of a key, or of a value.
@@ -12,58 +11,11 @@ pub(crate) fn header_name(is_key: bool) -> &'static str {
     if is_key { "__key_schema_id" } else { "__value_schema_id" }
 }
 
-/// A schema's number or GUID in the registry. It prints as the registry writes it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SchemaId(pub(crate) Id);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Id {
-    Number(u32),
-    /// In two words, which stay in registers where 16 bytes would not.
-    Guid(u64, u64),
-}
-
 impl SchemaId {
-    /// The number, unless this is a GUID.
-    pub fn number(self) -> Option<u32> {
-        match self.0 {
-            Id::Number(number) => Some(number),
-            Id::Guid(..) => None,
-        }
-    }
-
     /// The schema that a payload names, with no lookup.
     #[doc(hidden)]
     pub fn of(payload: Payload<'_>) -> Option<Self> {
         Frame::read(payload).ok().map(|frame| frame.id)
-    }
-
-    #[inline]
-    pub(crate) fn guid(guid: Uuid) -> Self {
-        let (high, low) = guid.as_u64_pair();
-        Self(Id::Guid(high, low))
-    }
-
-    pub(crate) fn write(self, into: &mut Vec<u8>) {
-        match self.0 {
-            Id::Number(number) => into.extend([0].into_iter().chain(number.to_be_bytes())),
-            Id::Guid(high, low) => into.extend([1].into_iter().chain(Uuid::from_u64_pair(high, low).into_bytes())),
-        }
-    }
-}
-
-impl From<u32> for SchemaId {
-    fn from(number: u32) -> Self {
-        Self(Id::Number(number))
-    }
-}
-
-impl fmt::Display for SchemaId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            Id::Number(number) => number.fmt(f),
-            Id::Guid(high, low) => Uuid::from_u64_pair(high, low).fmt(f),
-        }
     }
 }
 

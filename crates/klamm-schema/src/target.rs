@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::asker::Asker;
 use crate::framing::header_name;
-use crate::registry::{Asker, Format, Query, Reference, Schema, Supplied, Wanted, topic_subject};
+use crate::registry::{Format, Query, Reference, Schema, Supplied, Wanted, topic_subject};
 use crate::verdict::decoded;
 use crate::{Output, SchemaId, Unavailable, Verdict};
 

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use crate::framing::SchemaId;
+use crate::schema_id::SchemaId;
 
 /// Bytes of a message or a path. Either may quote the payload, and the offset and schema id must still fit a header.
 const MAX_TEXT: usize = 400;

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use jiff::{Span, SpanRelativeTo, Timestamp, civil, tz::TimeZone};
+use jiff::tz::TimeZone;
+use jiff::{Span, SpanRelativeTo, Timestamp, civil};
 use klamm_dlq::{Filter, Reason, State};
 use klamm_schema::Registry;
 
+use crate::file::letter_id;
 use crate::select::{Pair, Place, Wanted};
 use crate::term::say;
 
@@ -139,12 +141,6 @@ fn state(text: &str) -> Result<Option<State>, String> {
         return Ok(found);
     }
     Err(format!("use {} or all", State::ALL.iter().map(|state| state.as_str()).collect::<Vec<_>>().join(", ")))
-}
-
-pub fn letter_id(text: &str) -> Result<(i32, i64), String> {
-    let parse = |(partition, offset): (&str, &str)| Some((partition.trim().parse().ok()?, offset.trim().parse().ok()?));
-    let id = text.split_once(':').and_then(parse).filter(|(partition, offset)| *partition >= 0 && *offset >= 0);
-    id.ok_or_else(|| "an id is PARTITION:OFFSET, such as 0:42, as `klamm dlq list` shows it".into())
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {

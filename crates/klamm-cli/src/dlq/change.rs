@@ -6,7 +6,7 @@ use klamm_dlq::{Dlq, Job, Outcomes, Signature, Tally, Verb};
 use serde_json::{Value, json};
 use tokio::signal::ctrl_c;
 
-use super::remark_on;
+use super::listing::remark_on;
 use crate::exit::Exit;
 use crate::select::{Review, cautions, uncertain};
 use crate::term::{Out, confirm, letters, login_name, progress, say, spinner};

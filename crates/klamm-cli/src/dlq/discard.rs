@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 use klamm_dlq::{Job, Signature, State, Verb};
 
-use super::Context;
 use super::change::{Consent, JobConsent, plan, report};
+use super::context::Context;
 use crate::args::{Filters, Target};
 use crate::exit::Exit;
 use crate::term::{ask, letters, say};

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result};
 use klamm_dlq::{Dlq, Filter, Histories};
 
-use super::{Context, Listing};
+use super::context::Context;
+use super::listing::Listing;
 use crate::args::{Filters, Target};
 use crate::file::{Detail, Line, history};
 use crate::term::{json_line, letters, progress};

@@ -5,9 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 use klamm_dlq::{Dlq, Filter, Letter, State};
 
-use super::{Context, Listing, origin};
+use super::context::Context;
+use super::listing::Listing;
 use crate::args::{Filters, Target};
-use crate::file::{Detail, Line, id};
+use crate::file::{Detail, Line, id, origin};
 use crate::payload::Side;
 use crate::term::{Column, Table, age, letters, spinner, time};
 

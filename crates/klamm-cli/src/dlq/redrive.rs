@@ -7,12 +7,12 @@ use anyhow::Result;
 use klamm_dlq::{Dlq, Job, Tally, Verb};
 
 use super::change::{JobConsent, plan, report};
+use super::context::Context;
 use super::wait::{Waited, wait};
-use super::{Context, OPEN_STATES};
 use crate::args::{Filters, Target, duration};
 use crate::file::read_repairs;
 use crate::payload::{Decoding, Payloads};
-use crate::select::{Review, next_page};
+use crate::select::{OPEN_STATES, Review, next_page};
 use crate::term::{Out, count, letters, progress, span};
 
 /// Send letters back to the group that failed on them

@@ -6,10 +6,11 @@ use anyhow::{Result, bail};
 use klamm_client::batch::RecordRef;
 use klamm_dlq::{Action, Event, Format, Histories, Letter, State};
 
+use super::context::Context;
 use super::export::want_all;
-use super::{Context, Listing, origin};
-use crate::args::{Filters, Target, letter_id};
-use crate::file::{Detail, Line, differences, history, id, note};
+use super::listing::Listing;
+use crate::args::{Filters, Target};
+use crate::file::{Detail, Line, differences, history, id, letter_id, note, origin};
 use crate::payload::{Parts, Payloads, Reading, Side, raw, text_or_hex};
 use crate::select::time_doubts;
 use crate::term::{Out, age, time};

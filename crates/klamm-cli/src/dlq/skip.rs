@@ -8,8 +8,8 @@ use serde_json::json;
 use tokio::signal::ctrl_c;
 use tokio::time::{Instant, sleep};
 
-use super::Context;
 use super::change::Consent;
+use super::context::Context;
 use super::show::print_record;
 use crate::args::duration;
 use crate::exit::Exit;

@@ -5,7 +5,8 @@ use console::truncate_str;
 use klamm_dlq::{ErrorGroup, State};
 use serde_json::json;
 
-use super::{Context, Listing};
+use super::context::Context;
+use super::listing::Listing;
 use crate::args::{Filters, Target};
 use crate::file::{id, schema_id};
 use crate::term::{Column, Out, Table, age, count, escape, letters, progress, time};

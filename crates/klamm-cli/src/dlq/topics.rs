@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use klamm_dlq::{Client, Pending, Target};
 use serde_json::json;
 
-use super::Context;
+use super::context::Context;
 use crate::select::uncertain;
 use crate::term::{Column, Table, age, count, progress, span, time};
 

@@ -10,7 +10,7 @@ use klamm_client::cluster::{Cluster, Purpose, topic_name};
 use klamm_client::error::{Error, ErrorKind};
 use klamm_dlq::Topics;
 
-use super::{Report, servers};
+use super::report::{Report, servers};
 
 /// Kafka's names for operations, and their bits in a set of them.
 const READ: (&str, i32) = ("Read", 1 << 3);

@@ -6,7 +6,7 @@ use klamm_client::group::committed_offsets;
 use klamm_client::partition::TopicPartition;
 use klamm_dlq::{HoldNote, Topics};
 
-use super::Report;
+use super::report::Report;
 use crate::term::span;
 
 /// As in the alert on holds: a pause or a retry that lasts this long needs a person.

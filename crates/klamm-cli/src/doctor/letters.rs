@@ -4,7 +4,7 @@ use anyhow::Result;
 use klamm_client::config::Config;
 use klamm_dlq::{Client, Error, Target, Topics};
 
-use super::Report;
+use super::report::Report;
 use crate::term::{age, count, letters, span};
 
 pub async fn check(config: &Config, topics: &Topics, report: &mut Report<'_>) -> Result<()> {

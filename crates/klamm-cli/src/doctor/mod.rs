@@ -5,6 +5,7 @@ mod holds;
 mod letters;
 mod print;
 mod registry;
+mod report;
 
 use std::time::Duration;
 
@@ -17,10 +18,10 @@ use klamm_client::config::Config;
 use klamm_client::error::ErrorKind;
 use klamm_client::produce::Producer;
 use klamm_dlq::{Mode, Overrides, Topics, allowed_topic, create_command, survey};
-use serde_json::json;
 
 use self::holds::Group;
 use self::print::Style;
+use self::report::{Report, servers};
 use crate::args::{Connection, duration};
 use crate::exit::Exit;
 use crate::term::Out;
@@ -63,37 +64,6 @@ pub struct Doctor {
     /// What the parked topics start with, if it is not {topic}.{group}.parked
     #[arg(long, value_name = "NAME", requires = "parking_lot")]
     parked_prefix: Option<String>,
-}
-
-/// Prints each result as it comes.
-pub struct Report<'a> {
-    out: &'a mut Out,
-    faults: usize,
-}
-
-impl Report<'_> {
-    fn ok(&mut self, check: &str, detail: &str) -> Result<()> {
-        self.add("ok", check, detail, None)
-    }
-
-    fn warn(&mut self, check: &str, detail: &str, fix: &str) -> Result<()> {
-        self.add("warn", check, detail, Some(fix))
-    }
-
-    fn fault(&mut self, check: &str, detail: &str, fix: &str) -> Result<()> {
-        self.faults += 1;
-        self.add("fault", check, detail, Some(fix))
-    }
-
-    fn add(&mut self, status: &str, check: &str, detail: &str, fix: Option<&str>) -> Result<()> {
-        if self.out.json {
-            self.out.json(&json!({"status": status, "check": check, "detail": detail, "fix": fix}))?;
-        } else {
-            self.out.line(format_args!("{status:6} {check:15} {detail}"))?;
-            fix.iter().try_for_each(|fix| self.out.line(format_args!("{:6} {:15} {fix}", "", "  fix:")))?;
-        }
-        self.out.flush()
-    }
 }
 
 impl Doctor {
@@ -227,8 +197,4 @@ async fn check_missing(cluster: &Cluster, topic: &NewTopic, report: &mut Report<
         }
         Err(error) => report.fault("topics", &format!("{name} is missing, and a trial {error}"), &fix),
     }
-}
-
-fn servers(cluster: &Cluster) -> String {
-    cluster.settings().bootstrap.join(",")
 }

@@ -6,7 +6,7 @@ use klamm_client::cluster::Cluster;
 use klamm_dlq::{Topics, allowed_topic, create_command, survey};
 use serde_json::json;
 
-use super::servers;
+use super::report::servers;
 use crate::term::Out;
 
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -7,7 +7,7 @@ use klamm_client::batch::{Headers, RecordRef};
 use klamm_client::config::Config;
 use klamm_schema::{Decoder, Verdict};
 
-use super::Report;
+use super::report::Report;
 use crate::payload::{Parts, Payloads, Side, refusal, settle};
 
 /// A payload that names schema 1. Whether there is one does not matter.

@@ -147,6 +147,19 @@ pub fn schema_id(id: Option<&str>) -> Value {
     id.map_or(Value::Null, |id| id.parse::<i64>().map_or_else(|_| id.into(), Value::from))
 }
 
+pub fn letter_id(text: &str) -> Result<(i32, i64), String> {
+    let parse = |(partition, offset): (&str, &str)| Some((partition.trim().parse().ok()?, offset.trim().parse().ok()?));
+    let id = text.split_once(':').and_then(parse).filter(|(partition, offset)| *partition >= 0 && *offset >= 0);
+    id.ok_or_else(|| "an id is PARTITION:OFFSET, such as 0:42, as `klamm dlq list` shows it".into())
+}
+
+/// Where a record came from, as in `payments[3]@42`.
+pub fn origin(letter: &Letter) -> String {
+    let Some(origin) = letter.facts().origin else { return "-".into() };
+    let partition = if origin.partition < 0 { "?".into() } else { origin.partition.to_string() };
+    format!("{}[{partition}]@{}", origin.topic, origin.offset)
+}
+
 /// A payload as JSON: by its schema, or as it is if it is a JSON object or array.
 pub fn as_json(reading: &Reading, bytes: Option<&[u8]>) -> Option<String> {
     match reading {

@@ -8,6 +8,6 @@ mod repair;
 
 pub use self::bytes::compact;
 pub use self::history::{differences, history, note};
-pub use self::line::{Detail, Line, as_json, id, schema_id};
+pub use self::line::{Detail, Line, as_json, id, letter_id, origin, schema_id};
 pub use self::parse::Content;
 pub use self::repair::{encode, read_repairs};

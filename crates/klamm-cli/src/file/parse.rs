@@ -9,8 +9,8 @@ use klamm_client::batch::HeaderBuf;
 use serde_json::value::RawValue;
 
 use super::bytes::{Object, compact, take};
+use super::letter_id;
 use super::line::DESCRIPTIVE;
-use crate::args::letter_id;
 
 /// The file is held in memory. This is some 300,000 letters, far more than anyone repairs at once.
 const MAX_FILE_BYTES: u64 = 512 << 20;

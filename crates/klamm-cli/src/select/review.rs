@@ -6,6 +6,9 @@ use klamm_dlq::{Filter, Job, Letter, Selection, State, Tally, Verb};
 use crate::payload::{Decoding, Parts, Payloads, Side};
 use crate::term::letters;
 
+/// The states in which a letter can still be redriven.
+pub const OPEN_STATES: [State; 3] = [State::Pending, State::Discarded, State::Sent];
+
 /// Letters are decoded this many at a time, so that their schemas are looked up together.
 const PAGE_LETTERS: usize = 200;
 const PAGE_BYTES: usize = 4 << 20;

@@ -13,7 +13,7 @@ use axum::response::{IntoResponse, Response};
 use axum::serve::IncomingStream;
 use tokio::net::TcpListener;
 
-use super::Console;
+use super::request::header;
 use super::token::Token;
 
 /// Nothing inline and nothing from elsewhere, so that a payload could do nothing even if it got out of its quotes.
@@ -52,18 +52,14 @@ pub fn host_name(text: &str) -> Result<String, String> {
     host.filter(|host| !host.is_empty()).ok_or_else(|| "use a name alone, such as dlq.example.com".into())
 }
 
-pub fn header(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
-    headers.get(name)?.to_str().ok()
-}
-
 pub async fn check(
-    State(console): State<Arc<Console>>,
+    State(guard): State<Arc<Guard>>,
     ConnectInfo(LocalAddress(local)): ConnectInfo<LocalAddress>,
     request: Request,
     next: Next,
 ) -> Response {
     let (headers, writes) = (request.headers(), !matches!(*request.method(), Method::GET | Method::HEAD));
-    let mut response = if !console.guard.knows_host(headers, local) {
+    let mut response = if !guard.knows_host(headers, local) {
         let advice = "The console does not answer to this host name. If it should, start it with --allow-host NAME.\n";
         (StatusCode::FORBIDDEN, advice).into_response()
     } else if writes && !is_same_origin(headers) {

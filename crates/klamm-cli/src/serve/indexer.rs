@@ -10,7 +10,7 @@ use tokio::task::{AbortHandle, yield_now};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::index::{Index, Row, fingerprint};
-use super::now_ms;
+use super::system::now_ms;
 use crate::select::has_plain_key;
 
 /// How long a page waits for a pass before it shows the last one.

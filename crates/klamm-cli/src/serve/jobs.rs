@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::plan::{Places, Plan};
 use super::query::Fields;
-use super::{now_ms, random_id};
+use super::system::{now_ms, random_id};
 use crate::payload::Decoding;
 
 /// Each has a thread, and reads its DLQ.

@@ -12,7 +12,8 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 
 use super::index::Backlog;
 use super::indexer::Status;
-use super::{Console, now_ms};
+use super::state::Console;
+use super::system::now_ms;
 
 pub async fn scrape(State(console): State<Arc<Console>>) -> impl IntoResponse {
     // A recorder for each scrape, so that a DLQ's series end when it is deleted.

@@ -12,7 +12,10 @@ mod plan;
 mod query;
 mod queues;
 mod report;
+mod request;
 mod shown;
+mod state;
+mod system;
 mod token;
 mod work;
 
@@ -22,9 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use klamm_client::config::Config;
 use klamm_dlq::Client;
-use klamm_schema::Registry;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
@@ -32,6 +33,7 @@ use tokio::runtime::Handle;
 use self::guard::{Guard, LocalAddress};
 use self::jobs::Jobs;
 use self::queues::Queues;
+use self::state::Console;
 use self::token::Token;
 use crate::args::{Connection, duration};
 use crate::exit::Exit;
@@ -91,25 +93,6 @@ struct Listen {
     host: String,
 }
 
-/// What every request works with.
-struct Console {
-    config: Config,
-    /// For the letters on a page, which must not wait behind the reading of a whole DLQ.
-    client: Client,
-    registry: Option<Registry>,
-    queues: Arc<Queues>,
-    jobs: Jobs,
-    workers: Handle,
-    guard: Guard,
-    allows_writes: bool,
-}
-
-impl Console {
-    fn payloads(&self) -> Payloads {
-        Payloads::quiet(self.registry.clone())
-    }
-}
-
 impl Serve {
     pub async fn run(self, connection: &Connection, out: &mut Out) -> Result<()> {
         let workers =
@@ -141,7 +124,7 @@ impl Serve {
             queues: Queues::start(settings, registry.clone(), self.dlqs, self.only).await?,
             registry,
             jobs: Jobs::default(),
-            guard: Guard { hosts: self.allow_host.into_iter().chain([host]).collect(), token },
+            guard: Arc::new(Guard { hosts: self.allow_host.into_iter().chain([host]).collect(), token }),
             allows_writes: self.allow_writes,
             config,
             workers,
@@ -184,15 +167,4 @@ fn address(text: &str) -> Result<Listen, String> {
     const ADVICE: &str = "use HOST:PORT, such as 127.0.0.1:8080, or 0.0.0.0:8080 for every interface";
     let address = text.trim().to_socket_addrs().map_err(|error| format!("{error}; {ADVICE}"))?.next().ok_or(ADVICE)?;
     Ok(Listen { address, host: guard::host_name(text)? })
-}
-
-fn now_ms() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
-}
-
-/// 128 bits that nobody can guess.
-fn random_id() -> Result<String> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).context("the system gives no random bytes")?;
-    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
 }

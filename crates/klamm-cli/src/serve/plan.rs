@@ -8,8 +8,8 @@ use klamm_dlq::{Filter, Redrive, Repair, Signature, State, Verb};
 use super::index::{Index, Row};
 use super::query::{Fields, Query};
 use super::shown::Shown;
-use crate::args::letter_id;
-use crate::dlq::OPEN_STATES;
+use crate::file::letter_id;
+use crate::select::OPEN_STATES;
 
 pub type Places = BTreeSet<(i32, i64)>;
 

@@ -9,7 +9,8 @@ use axum::http::{HeaderMap, header};
 use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
 
-use super::guard::header;
+use super::request::header;
+use super::system::random_id;
 use crate::exit::Exit;
 
 /// Nothing limits the rate of guesses, so the token itself must be out of their reach.
@@ -65,7 +66,7 @@ impl Token {
 
     /// Gives the `Set-Cookie` header of a new session.
     pub fn sign_in(&self, headers: &HeaderMap) -> Result<String> {
-        let cookie = format!("{}={}", self.cookie_name, super::random_id()?);
+        let cookie = format!("{}={}", self.cookie_name, random_id()?);
         let mut cookies = self.cookies.lock();
         cookies.truncate(MAX_SESSIONS - 1);
         cookies.push_front(cookie.clone());

@@ -7,10 +7,10 @@ use anyhow::{Context, Result, bail, ensure};
 use klamm_dlq::{Dlq, Outcomes, Run, Summary, Verb};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::Console;
 use super::jobs::{Job, Preview, Stage};
 use super::plan::Plan;
 use super::query::Fields;
+use super::state::Console;
 use crate::select::{Review, cautions, next_page, time_doubts};
 use crate::term::{letters, say};
 

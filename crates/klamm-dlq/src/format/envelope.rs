@@ -3,10 +3,8 @@
 use klamm_client::batch::Headers;
 use uuid::Uuid;
 
+use super::unreadable::Unreadable;
 use super::{Action, LetterId, Origin, Stamp};
-
-/// Enough of an unknown word to recognize it.
-const SHOWN_BYTES: usize = 40;
 
 /// The format's headers on a record of the retry topic or of a parked topic.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -78,19 +76,5 @@ impl Envelope {
     /// The partition of the retry topic, before the modulo, that takes this copy's `done` marker.
     pub fn ledger_partition(&self) -> Option<i32> {
         self.previous.map(|letter| letter.partition).or(self.origin.as_ref().map(|origin| origin.partition))
-    }
-}
-
-/// A record in a version of the format, or with an action, that this release does not know.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the record has {header}={value:?}, which this release of klamm does not know; upgrade klamm")]
-pub struct Unreadable {
-    header: &'static str,
-    value: String,
-}
-
-impl Unreadable {
-    pub(super) fn new(header: &'static str, value: &[u8]) -> Self {
-        Self { header, value: String::from_utf8_lossy(&value[..value.len().min(SHOWN_BYTES)]).into_owned() }
     }
 }

@@ -10,15 +10,17 @@ mod stamp;
 #[cfg(test)]
 mod tests;
 mod text;
+mod unreadable;
 mod words;
 
 use klamm_client::batch::{HeaderBuf, Headers};
 
-pub use self::envelope::{Envelope, Unreadable};
+pub use self::envelope::Envelope;
 pub use self::id::{LetterId, Origin};
 pub use self::mask::mask_urls;
 pub use self::scribe::{Cause, Scribe};
 pub(crate) use self::stamp::Stamp;
+pub use self::unreadable::Unreadable;
 pub use self::words::{Action, Reason};
 
 /// The names of the headers.
@@ -66,6 +68,9 @@ pub(crate) mod limit {
     pub const OPERATOR: usize = 256;
     pub const NOTE: usize = 1024;
 }
+
+/// Kafka's limit on a topic's name.
+pub(crate) const MAX_NAME_BYTES: usize = 249;
 
 /// The most that the format adds to a record.
 pub(crate) const ADDED_BYTES: usize = 4096;

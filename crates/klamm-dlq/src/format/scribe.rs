@@ -10,8 +10,9 @@ use uuid::Uuid;
 
 use super::id::topic_id;
 use super::text::{Clock, Sheet, append_masked};
-use super::{APPEND_TIME, Action, CREATE_TIME, Envelope, LetterId, Origin, Reason, VERSION, escape, limit, name};
-use crate::topics::MAX_NAME_BYTES;
+use super::{
+    APPEND_TIME, Action, CREATE_TIME, Envelope, LetterId, MAX_NAME_BYTES, Origin, Reason, VERSION, escape, limit, name,
+};
 
 /// Why a record failed. Each text is cut to a fixed length.
 #[derive(Clone, Copy)]

@@ -9,13 +9,12 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-pub use self::book::State;
 pub(crate) use self::book::{Book, Key};
 use crate::client::{Client, Dlq, Extent};
 use crate::error::{Error, Result};
 use crate::format::{LetterId, Stamp};
 use crate::letter::{Facts, Format};
-use crate::read::{Order, Reader};
+use crate::reader::{Order, Reader};
 use crate::topics::ledger_name;
 
 /// Far more than the groups that share a DLQ. Past it, headers are not to be trusted.

@@ -4,8 +4,9 @@ use klamm_client::batch::{HeaderBuf, Headers, RecordRef};
 use klamm_client::produce::Outgoing;
 use uuid::Uuid;
 
-use super::{Book, State};
+use super::Book;
 use crate::format::{Action, Cause, Envelope, LetterId, Origin, Reason, Scribe, Stamp};
+use crate::state::State;
 
 const DLQ: Uuid = Uuid::from_u128(9);
 

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use klamm_client::batch::Headers;
 use uuid::Uuid;
 
-use super::{Facts, Format};
+use super::facts::{Facts, Format};
 use crate::format::{Origin, Reason, name};
 
 pub(super) const UNKNOWN: &str = "unknown";

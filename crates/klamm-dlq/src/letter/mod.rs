@@ -1,48 +1,16 @@
 //! One dead letter, whichever framework wrote it.
 
+mod facts;
 mod foreign;
 
-use std::borrow::Cow;
 use std::fmt;
 
 use klamm_client::batch::{HeaderBuf, RecordRef};
 
-use crate::format::{LetterId, Origin, Stamp, original_headers};
-use crate::ledger::State;
-use crate::read::Stored;
-
-/// Who wrote a dead letter.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Format {
-    /// A klamm pipeline.
-    Klamm,
-    /// Spring Kafka, or Spring Cloud Stream.
-    Spring,
-    /// Kafka Connect.
-    Connect,
-    /// Kafka Streams.
-    Streams,
-    /// SmallRye Reactive Messaging, as in Quarkus.
-    SmallRye,
-    /// No header says. Kafka Connect writes such letters by default.
-    #[default]
-    Bare,
-}
-
-impl Format {
-    /// Its name in output.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Klamm => "klamm",
-            Self::Spring => "spring",
-            Self::Connect => "connect",
-            Self::Streams => "streams",
-            Self::SmallRye => "smallrye",
-            Self::Bare => "bare",
-        }
-    }
-}
+pub use self::facts::{Facts, Format};
+use crate::format::{LetterId, Stamp, original_headers};
+use crate::reader::Stored;
+use crate::state::State;
 
 /// A dead letter and its state. It shares memory with the letters that were stored beside it.
 #[derive(Clone)]
@@ -50,43 +18,6 @@ pub struct Letter {
     pub(crate) stored: Stored,
     pub(crate) id: LetterId,
     pub(crate) state: State,
-}
-
-/// What a dead letter's headers say. All of it is text from outside.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Facts<'a> {
-    /// Who wrote it.
-    pub format: Format,
-    /// Where the record came from.
-    pub origin: Option<Origin>,
-    /// The group, or the connector, that failed.
-    pub group: Option<&'a str>,
-    /// Where its redrives go.
-    pub retry_topic: Option<&'a str>,
-    /// One of klamm's reasons, known to this release or not. Other frameworks' are `undecodable`, `failed` or `unknown`.
-    pub reason: &'a str,
-    /// The error's message.
-    pub error: Cow<'a, str>,
-    /// The error's type.
-    pub error_type: Option<&'a str>,
-    /// The error's causes, or a stack trace.
-    pub trace: Option<&'a str>,
-    /// The payload's schema id.
-    pub schema_id: Option<&'a str>,
-    /// When the record first failed, in milliseconds since 1970.
-    pub first_failure: Option<i64>,
-    /// The attempts made before this letter was written.
-    pub attempts: Option<u32>,
-    /// How often the record had been redriven.
-    pub redrives: u32,
-    /// The letter whose redrive led to this one.
-    pub previous: Option<LetterId>,
-    /// Whether an operator has changed the payload.
-    pub edited: bool,
-    /// Whether nothing says when it failed. Connect and Streams give a letter the timestamp of its source record,
-    /// so the failure was then or at any later time.
-    pub is_undated: bool,
 }
 
 impl Letter {
@@ -158,6 +89,13 @@ impl Letter {
     }
 }
 
+/// It shows no payload.
+impl fmt::Debug for Letter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Letter").field("id", &self.id).field("state", &self.state).finish_non_exhaustive()
+    }
+}
+
 impl<'a> Facts<'a> {
     pub(crate) fn read(record: RecordRef<'a>, stamp: &Stamp<'a>) -> Self {
         if !stamp.is_ours() {
@@ -183,17 +121,5 @@ impl<'a> Facts<'a> {
             edited: stamp.is_edited(),
             is_undated: record.timestamp < 0,
         }
-    }
-
-    /// The message, or the error's type where the message was redacted.
-    pub fn message(&self) -> &str {
-        if self.error.is_empty() { self.error_type.unwrap_or_default() } else { &self.error }
-    }
-}
-
-/// It shows no payload.
-impl fmt::Debug for Letter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Letter").field("id", &self.id).field("state", &self.state).finish_non_exhaustive()
     }
 }

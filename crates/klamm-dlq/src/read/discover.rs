@@ -2,11 +2,11 @@
 
 use klamm_client::error::ErrorKind;
 
-use super::{Order, Reader};
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::format::Stamp;
 use crate::letter::{Facts, Format};
+use crate::reader::{Order, Reader};
 
 /// The endings that klamm and other frameworks give a DLQ's name.
 const SUFFIXES: [&str; 4] = [".dlq", "-dlq", ".dlt", "-dlt"];

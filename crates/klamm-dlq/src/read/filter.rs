@@ -9,8 +9,8 @@ use klamm_client::batch::RecordRef;
 
 use super::pattern::fold;
 use crate::error::Result;
-use crate::ledger::State;
 use crate::letter::{Facts, Letter};
+use crate::state::State;
 
 /// A letter must pass every part. A part that is empty passes all, and a list passes any of its items.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use klamm_client::batch::{HeaderBuf, RecordRef};
 use uuid::Uuid;
 
-use super::{Change, Contents, Event, Order, Reader};
+use super::{Change, Contents, Event};
 use crate::client::{Dlq, Extent};
 use crate::error::Result;
 use crate::format::{Action, Envelope, LetterId, Origin, Stamp, name, original_headers};
-use crate::ledger::State;
 use crate::letter::{Facts, Format, Letter};
+use crate::reader::{Order, Reader};
+use crate::state::State;
 use crate::topics::ledger_name;
 
 /// The histories of many letters: [`want`](Self::want) each, [`read`](Self::read) once, and ask for each with

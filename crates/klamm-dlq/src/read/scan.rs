@@ -4,12 +4,14 @@ use std::fmt;
 
 use klamm_client::admin::{self, At};
 
-use super::{Filter, Order, Reader};
+use super::Filter;
 use crate::client::Dlq;
 use crate::error::{Error, Result};
 use crate::format::{LetterId, Stamp};
-use crate::ledger::{Key, Ledger, State};
+use crate::ledger::{Key, Ledger};
 use crate::letter::{Facts, Letter};
+use crate::reader::{Order, Reader};
+use crate::state::State;
 
 /// Records that a scan did not give out, for a reason other than its filter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -3,12 +3,14 @@
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
-use super::{Event, Filter, Histories, Order, Reader, Scan};
+use super::{Event, Filter, Histories, Scan};
 use crate::client::{Client, Dlq, Extent};
 use crate::error::Result;
 use crate::format::{LetterId, Stamp};
-use crate::ledger::{Key, State};
+use crate::ledger::Key;
 use crate::letter::Letter;
+use crate::reader::{Order, Reader};
+use crate::state::State;
 
 /// Reading past this many records costs less than another round trip.
 const NEAR: i64 = 200;

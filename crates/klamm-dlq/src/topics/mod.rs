@@ -4,17 +4,18 @@ mod names;
 mod policy;
 mod retention;
 mod rules;
+mod shape;
 
 use kafka_protocol::ResponseError;
 use klamm_client::admin::{self, NewTopic};
 use klamm_client::cluster::Cluster;
 use klamm_client::error::{Error, ErrorKind, Result};
 
-pub(crate) use self::names::{MAX_NAME_BYTES, ledger_name};
+pub(crate) use self::names::ledger_name;
 pub use self::names::{Mode, Overrides, Topics, check_name};
 pub(crate) use self::retention::TRIM_AFTER_MS;
 pub use self::rules::{Finding, create_command};
-pub(crate) use self::rules::{Role, Shape};
+pub(crate) use self::shape::{Role, Shape};
 
 /// How a group's topics stand.
 #[derive(Clone, Debug, Default)]
@@ -80,7 +81,7 @@ async fn update_retention(cluster: &Cluster, topics: &Topics) -> Result<Vec<Stri
 /// Sets it, or as much as the broker allows, and says whether it could.
 async fn set_retention(cluster: &Cluster, topic: &Shape, retention_ms: i64, said: &mut Vec<String>) -> bool {
     let name = &topic.name;
-    let trial = |configs: policy::Configs| async move { admin::alter_topic(cluster, name, &configs, true).await };
+    let trial = |configs: retention::Configs| async move { admin::alter_topic(cluster, name, &configs, true).await };
     let set = async {
         let (mut configs, _) = policy::fit(&retention::configs(retention_ms), trial).await?;
         // A cap that came after the topic must not shorten what it has.

@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use klamm_client::error::{Error, ErrorKind, Result};
 
-use crate::format::limit;
-
-/// Kafka's limit on a topic's name.
-pub(crate) const MAX_NAME_BYTES: usize = 249;
+use crate::format::{MAX_NAME_BYTES, limit};
 
 pub(super) const OVERRIDE: &str =
     "choose other names with `DeadLetters::topic(..)`, `.retry_topic(..)` and `.parked_prefix(..)`";

@@ -3,9 +3,7 @@
 use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest, PolicyViolation};
 use klamm_client::error::{Error, Result};
 
-use super::retention::{FOREVER, HOUR_MS};
-
-pub(super) type Configs = Vec<(String, String)>;
+use super::retention::{Configs, FOREVER, HOUR_MS};
 
 /// The search for a cap on retention ends here.
 const CENTURY_HOURS: i64 = 100 * 366 * 24;

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::policy::Configs;
-use super::rules::{Role, Shape};
+use super::shape::{Role, Shape};
+
+pub(super) type Configs = Vec<(String, String)>;
 
 pub(super) const HOUR_MS: i64 = 3_600_000;
 pub(super) const DAY_MS: i64 = 24 * HOUR_MS;

@@ -1,18 +1,14 @@
 //! What each of a group's topics should look like, and what to say when it does not.
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
 
 use klamm_client::admin::NewTopic;
 
 use super::retention;
+use super::shape::{Role, Shape};
 
 /// Room for the format's headers, and for a payload that compresses less well than it did at the source.
 const HEADROOM_BYTES: i64 = 64 * 1024;
-
-/// Kafka's default, for a topic whose properties cannot be read.
-const DEFAULT_MESSAGE_BYTES: i64 = 1_048_588;
 
 /// Something wrong with a topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,34 +36,7 @@ pub fn create_command(topic: &NewTopic, servers: &str) -> String {
     format!("kafka-topics --bootstrap-server {servers} --create --topic {name} {size}{configs}")
 }
 
-/// A topic as it is.
-#[derive(Clone, Debug)]
-pub(crate) struct Shape {
-    pub name: String,
-    pub partitions: i32,
-    pub replication: i16,
-    /// Empty if they cannot be read.
-    pub configs: BTreeMap<String, String>,
-}
-
 impl Shape {
-    pub fn planned(topic: NewTopic) -> Self {
-        let NewTopic { name, partitions, replication, configs } = topic;
-        Self { name, partitions, replication, configs: configs.into_iter().collect() }
-    }
-
-    pub fn number(&self, name: &str) -> Option<i64> {
-        self.configs.get(name)?.parse().ok()
-    }
-
-    fn message_bytes(&self) -> i64 {
-        self.number("max.message.bytes").unwrap_or(DEFAULT_MESSAGE_BYTES)
-    }
-
-    fn is_compacted(&self) -> bool {
-        self.configs.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"))
-    }
-
     fn unreadable(&self, servers: &str) -> Finding {
         let name = &self.name;
         let problem = format!("the properties of {name} cannot be read, so its retention and size limit go unchecked");
@@ -78,16 +47,6 @@ impl Shape {
             fix: format!("if the service has DescribeConfigs, kafka-acls --bootstrap-server {servers} {grant}"),
         }
     }
-}
-
-/// A topic's job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    /// With how long letters are to be kept, if not for ever.
-    Dlq(Option<Duration>),
-    /// The retry topic, or `{dlq}.ledger`.
-    Ledger,
-    Parked(Duration),
 }
 
 impl Role {

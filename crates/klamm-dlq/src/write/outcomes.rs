@@ -4,8 +4,9 @@ use std::fmt;
 
 use crate::client::{Dlq, Extent};
 use crate::error::Result;
-use crate::ledger::{Key, State};
+use crate::ledger::Key;
 use crate::read::Scan;
+use crate::state::State;
 
 /// How a run's copies stand.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -9,9 +9,10 @@ use super::{Job, Redrive, Repair, Verb};
 use crate::client::Dlq;
 use crate::error::{Error, Result};
 use crate::format::ADDED_BYTES;
-use crate::ledger::{Key, State};
+use crate::ledger::Key;
 use crate::letter::Letter;
 use crate::read::{Filter, Passed, Scan};
+use crate::state::State;
 use crate::topics::{Shape, check_name};
 
 /// How many letters a job takes, and how many it leaves.

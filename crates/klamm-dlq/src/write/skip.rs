@@ -9,9 +9,9 @@ use super::run::flush;
 use crate::client::{Client, Extent};
 use crate::error::{Error, Result};
 use crate::format::{Action, Envelope, LetterId, Origin, Scribe};
-use crate::ledger::State;
 use crate::letter::Letter;
-use crate::read::{Order, Reader};
+use crate::reader::{Order, Reader};
+use crate::state::State;
 use crate::topics::Topics;
 
 #[doc(hidden)]

@@ -4,6 +4,9 @@ use serde_json::{Map, Value as Json};
 
 use super::plan::Meaning;
 
+/// The fields that a `duration` is read into, in the order of its bytes.
+pub(super) const DURATION_PARTS: [&str; 3] = ["months", "days", "millis"];
+
 type Object = Map<String, Json>;
 
 const CONNECT_DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";

@@ -30,15 +30,14 @@ pub(crate) use self::plan::Plan;
 use self::planner::{Planner, Plans};
 use self::reader::Reader;
 use self::write::{Mode, Writer};
+use crate::asker::Asker;
 use crate::combine::nullable_method;
 use crate::framing::Frame;
-use crate::registry::{Asker, Format, Writers};
+use crate::registry::Format;
 use crate::target::{Target, reader_methods, target_methods};
 use crate::verdict::decoded;
+use crate::writers::Writers;
 use crate::{Decoder, Encoder, Invalid, Output, Payload, Unavailable, Value, Verdict};
-
-/// The fields that a `duration` is read into, in the order of its bytes.
-const DURATION_PARTS: [&str; 3] = ["months", "days", "millis"];
 
 /// Avro with its schema in the registry, to and from `T` through serde. `T` may be [`Value`].
 ///

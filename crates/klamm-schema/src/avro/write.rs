@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::DURATION_PARTS;
 use super::error::{Error, Result};
+use super::logical::DURATION_PARTS;
 use super::plan::{Field, Meaning, Node, Record};
 use super::time::Time;
 use crate::framing::write_zigzag;

@@ -14,8 +14,8 @@ use self::tombstone::{Kinship, kinship};
 use crate::any::Compiled;
 use crate::combine::nullable_method;
 use crate::decoder::unwanted_null;
-use crate::registry::Writers;
 use crate::verdict::{clip, decoded};
+use crate::writers::Writers;
 use crate::{Decoder, Invalid, InvalidKind, Payload, SchemaId, Unavailable, Verdict};
 
 /// Picks a decoder by the value of the last header of this name. A record without that header is a dead letter.

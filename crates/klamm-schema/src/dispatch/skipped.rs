@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::any::Compiled;
+use crate::asker::Asker;
 use crate::notices::Notices;
-use crate::registry::{Asker, topic_subject};
+use crate::registry::topic_subject;
 use crate::verdict::clip;
 use crate::{Payload, Verdict, Wait};
 

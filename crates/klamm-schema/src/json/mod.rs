@@ -1,5 +1,6 @@
 //! JSON, plain or under a registered JSON Schema.
 
+mod error;
 mod fields;
 mod meter;
 mod patch;
@@ -14,6 +15,7 @@ use std::marker::PhantomData;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use self::error::invalid;
 use self::fields::{Fields, Sampler};
 use self::meter::{Meter, Rounding};
 pub use self::patch::patch_json;
@@ -61,10 +63,6 @@ impl<T: Serialize + 'static> Encoder<T> for Json<T> {
     fn encode(&mut self, value: &T, out: &mut Output<'_>) -> Verdict<()> {
         write(value, None, out.buffer()).into()
     }
-}
-
-fn invalid(kind: InvalidKind, message: impl Into<std::borrow::Cow<'static, str>>) -> Invalid {
-    Invalid::typed("JsonError", kind, message)
 }
 
 fn write<T: Serialize>(value: &T, decimals: Option<&mut BTreeSet<String>>, into: &mut Vec<u8>) -> Result<(), Invalid> {

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Serialize;
 use serde::ser::{self, Serializer};
 
-use super::invalid;
+use super::error::invalid;
 use crate::value::{DECIMAL_TOKEN, word};
 use crate::verdict::clip;
 use crate::{Invalid, InvalidKind};

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::descriptor;
+use super::error::invalid;
 use super::files::Files;
-use super::invalid;
 use super::pool::{Pool, qualify};
 use super::read::Reader;
 use super::walk::Costs;

@@ -1,6 +1,7 @@
 //! Protobuf under Confluent's framing.
 
 mod descriptor;
+mod error;
 mod files;
 mod known;
 mod messages;
@@ -19,12 +20,14 @@ use std::sync::Arc;
 
 use prost::Name;
 
+use self::error::invalid;
 pub(crate) use self::messages::Messages;
 use crate::combine::nullable_method;
 use crate::framing::Frame;
-use crate::registry::{Format, Schema, Writers};
+use crate::registry::{Format, Schema};
 use crate::target::{Prepared, Target, reader_methods, target_methods};
-use crate::verdict::{clip, decoded};
+use crate::verdict::decoded;
+use crate::writers::Writers;
 use crate::{Decoder, Encoder, Invalid, InvalidKind, Output, Payload, Unavailable, Verdict};
 
 /// Protobuf with its schema in the registry, to and from a prost message.
@@ -74,10 +77,6 @@ impl<T> fmt::Debug for Protobuf<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "protobuf::<{}>()", self.name)
     }
-}
-
-fn invalid(kind: InvalidKind, message: impl fmt::Display) -> Invalid {
-    Invalid::typed("ProtobufError", kind, clip(message))
 }
 
 fn read<T: Name + Default>(messages: &Messages, frame: Frame<'_>, expected: &str) -> Result<T, Invalid> {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use prost::encoding::WireType;
 
 use super::descriptor::Type;
-use super::invalid;
+use super::error::invalid;
 use super::pool::{Field, Kind, Message, Pool, Presence};
 use super::wire::{broken, read_key, take};
 use crate::limits::{Allowance, Exceeded, MAX_ALLOCATION, MAX_ITEMS};

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use prost::encoding::{WireType, decode_key, encode_key, encode_varint};
 
-use super::invalid;
+use super::error::invalid;
 use crate::{Invalid, InvalidKind};
 
 /// One occurrence of a field.

@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use prost::encoding::WireType;
 
 use super::descriptor::Type;
+use super::error::invalid;
 use super::known::{ANY, expand, has_short_form, shorten};
 use super::pool::{Field, Kind, Message, Pool, Presence};
 use super::read::{Reader, TYPE, UNKNOWN, by_number, held_type};
+use super::scalar;
 use super::walk::{Costs, MAX_NESTING, past};
 use super::wire::{Item, items, merged, occurrence, unpack};
-use super::{invalid, scalar};
 use crate::limits::Exceeded;
 use crate::value::align;
 use crate::verdict::clip;

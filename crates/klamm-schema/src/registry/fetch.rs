@@ -1,18 +1,17 @@
 //! Carries out one lookup: the schema, then its references.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::StatusCode;
-use schema_registry_converter::schema_registry_common::{RawRegisteredSchema, SrCall};
+use schema_registry_converter::schema_registry_common::SrCall;
 use tokio::time::Instant;
 
 use super::history;
 use super::http::{Answer, Client, Refusal};
-use super::schema::{Format, LATEST, Query, Reference, Schema, Supplied, Wanted};
-use crate::framing::Id;
+use super::references::{complete, escape};
+use super::schema::{Query, Schema, Supplied, Wanted};
+use crate::schema_id::Id;
 use crate::{SchemaId, Unavailable};
 
 /// The registry's own code for "schema not found".
@@ -23,12 +22,6 @@ const CONFIRMATION: Duration = Duration::from_secs(5);
 
 /// The first pause between such answers. It doubles, so that an id costs six calls at most.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-
-/// Real chains of references are a few links long, and real graphs have some dozens of schemas.
-const MAX_REFERENCE_DEPTH: usize = 64;
-const MAX_REFERENCES: usize = 1000;
-
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 #[derive(Clone)]
 pub(super) enum Outcome {
@@ -95,10 +88,6 @@ async fn is_denial(client: &Client, id: SchemaId, refusal: &Refusal) -> bool {
     refusal.not_found == Some(SCHEMA_NOT_FOUND)
 }
 
-pub(super) fn escape(subject: &str) -> String {
-    utf8_percent_encode(subject, ESCAPED).to_string()
-}
-
 fn body(Supplied { format, text, references }: &Supplied) -> String {
     serde_json::json!({ "schemaType": format.name(), "schema": &**text, "references": references }).to_string()
 }
@@ -114,79 +103,4 @@ async fn ask(client: &Client, query: &Query) -> Result<Answer, Refusal> {
         Wanted::Existing(schema) => client.call(SrCall::PostForVersion(&subject, &body(schema)), None).await,
         Wanted::Registered(schema) => client.call(SrCall::PostNew(&subject, &body(schema)), None).await,
     }
-}
-
-/// A subject with no context of its own is in the context of the schema that mentions it.
-fn qualify(subject: &str, parent: &str) -> String {
-    match parent.strip_prefix(":.").and_then(|rest| rest.split_once(':')) {
-        Some((context, _)) if !subject.starts_with(":.") => format!(":.{context}:{subject}"),
-        _ => subject.to_owned(),
-    }
-}
-
-fn contents(answer: RawRegisteredSchema, subject: &str) -> Result<Supplied, Refusal> {
-    let parent = answer.subject.as_deref().filter(|named| named.starts_with(":.")).unwrap_or(subject);
-    let references = answer.references.into_iter().flatten().map(|reference| Reference {
-        subject: qualify(&reference.subject, parent),
-        name: reference.name,
-        version: reference.version,
-    });
-    Ok(Supplied {
-        format: Format::named(answer.schema_type.as_deref()),
-        text: answer.schema.ok_or("its answer has no schema; check the URL")?.into(),
-        references: references.collect(),
-    })
-}
-
-pub(super) async fn complete(client: &Client, query: &Query, answer: Answer) -> Result<Schema, Refusal> {
-    let Answer { schema: answer, encryption } = answer;
-    let guid = answer.guid.as_ref().and_then(|guid| guid.parse().ok()).map(SchemaId::guid);
-    let id = match &query.wanted {
-        Wanted::Id(id) => *id,
-        Wanted::History => answer.id.unwrap_or_default().into(),
-        _ => answer.id.ok_or("its answer has no id; check the URL")?.into(),
-    };
-    let Supplied { format, text, references } = match &query.wanted {
-        Wanted::Existing(schema) | Wanted::Registered(schema) => schema.clone(),
-        Wanted::Id(_) | Wanted::Latest | Wanted::History => contents(answer, &query.subject)?,
-    };
-    let imports = imports(client, references).await?;
-    Ok(Schema { id, guid, format, text, imports, earlier: Vec::new(), encryption, compiled: OnceLock::new() })
-}
-
-/// Walks the references depth first, and fetches each subject and version once. A cycle is walked once too.
-///
-/// Where two versions share a name, the first that is met stands, as it did for the Confluent serializer that wrote.
-async fn imports(client: &Client, references: Vec<Reference>) -> Result<Vec<(String, Arc<str>)>, Refusal> {
-    let (mut fetched, mut seen, mut imports) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
-    let mut stack = vec![(None, references.into_iter())];
-    while let Some((import, unvisited)) = stack.last_mut() {
-        let Some(reference) = unvisited.next() else {
-            imports.extend(import.take());
-            stack.pop();
-            continue;
-        };
-        if !seen.insert(reference.name.clone()) {
-            continue;
-        }
-        if stack.len() > MAX_REFERENCE_DEPTH || seen.len() > MAX_REFERENCES {
-            let cause =
-                format!("its references pass the limit of {MAX_REFERENCE_DEPTH} levels or {MAX_REFERENCES} schemas");
-            return Err(cause.as_str().into());
-        }
-        let Reference { name, subject, version } = reference;
-        let place = (subject.clone(), version);
-        if !fetched.contains_key(&place) {
-            let schema = client.version(&escape(&subject), version).await.and_then(|it| contents(it.schema, &subject));
-            let broken = |refusal: Refusal| {
-                let version = if version == LATEST { "latest".to_owned() } else { version.to_string() };
-                let cause = format!("its reference {name} (subject {subject}, version {version}): {}", refusal.cause);
-                Refusal { cause, ..refusal }
-            };
-            fetched.insert(place.clone(), schema.map_err(broken)?);
-        }
-        let Supplied { text, references, .. } = fetched[&place].clone();
-        stack.push((Some((name, text)), references.into_iter()));
-    }
-    Ok(imports)
 }

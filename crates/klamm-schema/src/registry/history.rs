@@ -5,8 +5,8 @@ use std::sync::Arc;
 use reqwest::StatusCode;
 use schema_registry_converter::schema_registry_common::SrCall;
 
-use super::fetch::{complete, escape};
 use super::http::{Answer, Client, Refusal};
+use super::references::{complete, escape};
 use super::schema::{Encryption, Query, Schema, Wanted};
 
 /// Of a subject with more versions, half as many of the oldest and of the newest are fetched.

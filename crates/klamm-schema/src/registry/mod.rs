@@ -4,8 +4,8 @@ mod cache;
 mod fetch;
 mod history;
 mod http;
+mod references;
 mod schema;
-mod writers;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -20,11 +20,11 @@ use self::cache::{Cache, Known};
 use self::fetch::Outcome;
 use self::http::Client;
 pub use self::http::{Conventions, Http, RegistryOptions};
+pub(crate) use self::schema::{Format, Query, Reference, Schema, Supplied, Wanted};
+use crate::Unavailable;
+
 #[cfg(feature = "json-schema")]
 pub(crate) use self::schema::contain_panic;
-pub(crate) use self::schema::{Format, Query, Reference, Schema, Supplied, Wanted};
-pub(crate) use self::writers::Writers;
-use crate::{Invalid, InvalidKind, Payload, Unavailable, Verdict, Wait};
 
 /// Lookups under way, past which none is started ahead of need.
 const MAX_AHEAD: usize = 16_384;
@@ -48,7 +48,7 @@ struct State {
 /// A lookup. Its task holds the lock until it ends, and leaves the cause there if it failed.
 ///
 /// Waiters get a lock in their order, where a `watch` would wake them at random and no seed could replay a run.
-type Flight = Arc<RwLock<Option<Unavailable>>>;
+pub(crate) type Flight = Arc<RwLock<Option<Unavailable>>>;
 
 /// Finished lookups, by outcome.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -86,14 +86,14 @@ impl Registry {
     }
 
     /// Starts a lookup that a later record will need.
-    fn prefetch(&self, query: &Query) {
+    pub(crate) fn prefetch(&self, query: &Query) {
         if self.0.state.lock().flights.len() < MAX_AHEAD {
             drop(self.get(query));
         }
     }
 
     /// The schema, or `None` if there is no such id, or else the lookup to wait for.
-    fn get(&self, query: &Query) -> Result<Option<Arc<Schema>>, Flight> {
+    pub(crate) fn get(&self, query: &Query) -> Result<Option<Arc<Schema>>, Flight> {
         let mut state = self.0.state.lock();
         let was_missing = match state.cache.get(query, Instant::now()) {
             Known::Found(schema) => return Ok(Some(schema)),
@@ -139,43 +139,6 @@ impl Drop for Shared {
 impl fmt::Debug for Registry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Registry").field(&self.lookups()).finish()
-    }
-}
-
-/// One decoder's or encoder's place in line. A failure reaches those who waited for it, once, and so needs no cache.
-#[derive(Clone, Default)]
-pub(crate) struct Asker(Option<(Query, Flight)>);
-
-impl Asker {
-    /// The versions of the subject of this payload's topic, oldest first. There may be no such subject.
-    pub fn versions(&mut self, payload: Payload<'_>) -> Verdict<Vec<Arc<Schema>>> {
-        let query = Query { subject: topic_subject(payload.topic(), payload.is_key()), wanted: Wanted::History };
-        match self.ask(payload.registry(), query) {
-            Verdict::Invalid(_) => Verdict::Decoded(Vec::new()),
-            other => other.map(|latest| latest.earlier.iter().chain([&latest]).cloned().collect()),
-        }
-    }
-
-    pub fn ask(&mut self, registry: Option<&Registry>, query: Query) -> Verdict<Arc<Schema>> {
-        let Some(registry) = registry else {
-            return Verdict::Unavailable(Unavailable::new("no schema registry is configured; set SCHEMA_REGISTRY_URL"));
-        };
-        if let Some((_, flight)) = self.0.take().filter(|(awaited, _)| *awaited == query)
-            && let Some(cause) = flight.try_read().ok().and_then(|failure| failure.clone())
-        {
-            return Verdict::Unavailable(cause);
-        }
-        match registry.get(&query) {
-            Ok(Some(schema)) => Verdict::Decoded(schema),
-            Ok(None) => {
-                let message = "expected a registered schema, but the registry has none with this id";
-                Verdict::Invalid(Invalid::typed("UnknownSchema", InvalidKind::UnknownSchema, message))
-            }
-            Err(flight) => {
-                self.0 = Some((query, flight.clone()));
-                Verdict::Wait(Wait::new(async move { drop(flight.read().await) }))
-            }
-        }
     }
 }
 

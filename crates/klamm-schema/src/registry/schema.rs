@@ -126,7 +126,7 @@ pub(crate) struct Schema {
     /// The name and text of each schema that it refers to, directly or not, leaves first.
     pub imports: Vec<(String, Arc<str>)>,
     /// The versions before it, oldest first, if they were asked for.
-    pub(super) earlier: Vec<Arc<Schema>>,
+    pub earlier: Vec<Arc<Schema>>,
     pub(super) encryption: Encryption,
     pub(super) compiled: OnceLock<Result<Arc<dyn Any + Send + Sync>, String>>,
 }

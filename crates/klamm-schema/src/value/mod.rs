@@ -13,7 +13,6 @@ use std::fmt;
 pub(crate) use self::buffered::with_digits;
 pub use self::decimal::Decimal;
 pub(crate) use self::edit::align;
-pub(crate) use self::ser::word;
 pub(crate) use self::tokens::{BRANCH_TOKEN, DECIMAL_TOKEN, RAW_TOKEN, VALUE_TOKEN, is_buffer, is_same};
 use crate::Invalid;
 
@@ -182,5 +181,14 @@ impl PartialEq for Value {
             }
             _ => false,
         }
+    }
+}
+
+/// What Java and JavaScript call a number that is not finite.
+pub(crate) fn word(number: f64) -> &'static str {
+    match number {
+        f64::INFINITY => "Infinity",
+        f64::NEG_INFINITY => "-Infinity",
+        _ => "NaN",
     }
 }

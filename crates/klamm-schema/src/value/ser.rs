@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 
 use super::capture::Refused;
 use super::tokens::{BRANCH_TOKEN, DECIMAL_TOKEN, NUMBER_TOKEN, RECORD_TOKEN, is_same};
-use super::{Decimal, Value};
+use super::{Decimal, Value, word};
 
 impl Serialize for Decimal {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -52,15 +52,6 @@ impl Serialize for Value {
                 serializer.collect_map(entries.iter().map(|(name, value)| (name, value)))
             }
         }
-    }
-}
-
-/// What Java and JavaScript call a number that is not finite.
-pub(crate) fn word(number: f64) -> &'static str {
-    match number {
-        f64::INFINITY => "Infinity",
-        f64::NEG_INFINITY => "-Infinity",
-        _ => "NaN",
     }
 }
 

@@ -8,13 +8,18 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
 use klamm_dlq::Signature;
 
+use super::Problem;
+use super::found::indexer;
 use super::job::{find, page};
+use super::paths::job_path;
 use super::preview::{LEAST_RATE, known_operator};
-use super::{Answer, Problem, Shared, indexer, job_path};
+use super::problem::Answer;
 use crate::serve::jobs::{Job, Order, Preview, Stage};
 use crate::serve::plan::{Options, Plan};
 use crate::serve::query::Fields;
-use crate::serve::{Console, now_ms, work};
+use crate::serve::state::{Console, Shared};
+use crate::serve::system::now_ms;
+use crate::serve::work;
 
 pub fn start(console: &Arc<Console>, plan: Plan, typed: Fields) -> Answer {
     indexer(console, &plan.dlq)?;

@@ -6,8 +6,8 @@ use maud::{Markup, html};
 use super::frame::{NOW_AND_THEN, Page};
 use super::job::{badge, title};
 use super::parts::{SEARCH, ago, cut, icon, meter};
-use super::{Shared, job_path};
-use crate::serve::Console;
+use super::paths::job_path;
+use crate::serve::state::{Console, Shared};
 use crate::term::count;
 
 pub async fn show(console: Shared) -> Response {

@@ -5,9 +5,9 @@ use maud::{Markup, html};
 
 use super::parts::{MOMENT, clock};
 use crate::serve::index::{Glance, HOUR_MS, RECENT_HOURS};
-use crate::serve::now_ms;
 use crate::serve::query::Fields;
 use crate::serve::report::{Arrivals, round_width};
+use crate::serve::system::now_ms;
 use crate::term::{count, letters, time};
 
 /// In pixels: the tallest bar, the room above it, and the room for the times below.

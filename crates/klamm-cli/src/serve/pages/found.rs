@@ -10,16 +10,17 @@ use klamm_dlq::{Dlq, Event, Filter, Letter, State};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::Problem;
 use super::frame::{Page, SOON};
 use super::parts::unread;
-use super::{Problem, indexer, letter_path, queue_path};
-use crate::args::letter_id;
-use crate::dlq::OPEN_STATES;
+use super::paths::{letter_path, queue_path};
+use crate::file::letter_id;
 use crate::payload::{Parts, Payloads, Side};
-use crate::serve::Console;
+use crate::select::OPEN_STATES;
 use crate::serve::index::Index;
 use crate::serve::indexer::{Indexer, Status};
 use crate::serve::shown::Shown;
+use crate::serve::state::Console;
 
 /// The rest of a page is worth having without the letters, and the letters without their schemas.
 const KAFKA_PATIENCE: Duration = Duration::from_secs(4);
@@ -131,4 +132,12 @@ async fn at_length<T: Send + 'static>(
         read = task.join_next() => Ok(read.context("the read was not started")?.context("the read was cut short")??),
         why = indexer.lag() => Err(Problem::kafka(why)),
     }
+}
+
+pub fn indexer(console: &Console, dlq: &str) -> Result<Arc<Indexer>, Problem> {
+    console.queues.get(dlq).ok_or_else(|| {
+        Problem::missing(format!(
+            "There is no DLQ {dlq}. If that topic exists, start the console with --dlq and its name to see it here."
+        ))
+    })
 }

@@ -4,7 +4,7 @@ use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
 
 use super::parts::line;
-use crate::serve::Console;
+use crate::serve::state::Console;
 
 /// How often a page asks for news, in milliseconds: while a person waits, and otherwise.
 pub const SOON: u32 = 500;

@@ -8,9 +8,10 @@ use maud::{Markup, html};
 use super::found::Found;
 use super::frame::{NOW_AND_THEN, Page};
 use super::parts::{block, headers, lag, line, moment};
-use super::{Answer, Shared, letter_path, queue_path};
+use super::paths::{letter_path, queue_path};
+use super::problem::Answer;
 use crate::file::{differences, id, note};
-use crate::serve::Console;
+use crate::serve::state::{Console, Shared};
 
 pub async fn show(console: Shared, Path((name, id)): Path<(String, String)>) -> Answer {
     let found = match Found::new(&console, &name, &id).await? {

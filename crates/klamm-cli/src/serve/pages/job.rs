@@ -9,10 +9,13 @@ use maud::{Markup, html};
 
 use super::frame::{NOW_AND_THEN, Page, SOON};
 use super::parts::{SEARCH, action, ago, icon, lag, line, meter, number, ticks_key, tile, waiting};
-use super::{Answer, Problem, Shared, job_path, preview, queue_path};
+use super::paths::{job_path, queue_path};
+use super::problem::Answer;
+use super::{Problem, preview};
 use crate::serve::jobs::{Job, Order, Progress, Stage};
 use crate::serve::query::Fields;
-use crate::serve::{Console, now_ms};
+use crate::serve::state::{Console, Shared};
+use crate::serve::system::now_ms;
 use crate::term::{count, letters, span};
 
 pub fn find(console: &Console, id: &str) -> Result<Arc<Job>, Problem> {

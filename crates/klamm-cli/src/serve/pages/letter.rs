@@ -7,12 +7,13 @@ use maud::{Markup, html};
 use super::found::Found;
 use super::frame::{NOW_AND_THEN, Page};
 use super::parts::{ago, block, cut, headers, lag, line, moment, payload, state};
-use super::{Answer, Shared, queue_path};
-use crate::dlq::origin;
-use crate::file::{compact, id};
+use super::paths::queue_path;
+use super::problem::Answer;
+use crate::file::{compact, id, origin};
 use crate::payload::{Side, text_or_hex};
 use crate::serve::query::Fields;
 use crate::serve::shown::Shown;
+use crate::serve::state::Shared;
 use crate::term::escape;
 
 /// A longer key makes too long a link.

@@ -5,14 +5,15 @@ use maud::{Markup, html};
 use tokio::time::{Instant, timeout_at};
 
 use super::found::{REGISTRY_PATIENCE, SILENT_REGISTRY, letters_at};
-use super::letter_path;
 use super::parts::{cut, line, moment, state, ticks_key};
+use super::paths::letter_path;
 use super::view::View;
-use crate::dlq::OPEN_STATES;
 use crate::file::id;
 use crate::payload::{Parts, Reading, Side, text_or_hex};
+use crate::select::OPEN_STATES;
 use crate::serve::indexer::Status;
-use crate::serve::{Console, report};
+use crate::serve::report;
+use crate::serve::state::Console;
 use crate::term::count;
 
 const PAGE_LETTERS: u64 = 25;

@@ -12,6 +12,7 @@ mod letter;
 mod letters;
 mod overview;
 mod parts;
+mod paths;
 mod preview;
 mod problem;
 mod queue;
@@ -25,21 +26,17 @@ use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::header;
 use axum::middleware::from_fn_with_state;
-use axum::response::Response;
 use axum::routing::{get, post};
 
 use self::problem::Problem;
-use super::indexer::Indexer;
-use super::{Console, guard, metrics};
+use super::state::Console;
+use super::{guard, metrics};
 
 /// Far more than any form but a repair holds.
 const FORM_BYTES: usize = 64 << 10;
 
 /// A record of Kafka's usual largest size, laid out as JSON and encoded as a form.
 const REPAIR_BYTES: usize = 8 << 20;
-
-type Shared = axum::extract::State<Arc<Console>>;
-type Answer = Result<Response, Problem>;
 
 pub(super) fn router(console: Arc<Console>) -> Router {
     let asset = |kind: &'static str, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
@@ -69,27 +66,6 @@ pub(super) fn router(console: Arc<Console>) -> Router {
         .route("/forms.js", asset("text/javascript; charset=utf-8", include_str!("../assets/forms.js")))
         .route("/icon.svg", asset("image/svg+xml", include_str!("../assets/icon.svg")))
         .layer(DefaultBodyLimit::max(FORM_BYTES))
-        .layer(from_fn_with_state(console.clone(), guard::check))
+        .layer(from_fn_with_state(console.guard.clone(), guard::check))
         .with_state(console)
-}
-
-fn indexer(console: &Console, dlq: &str) -> Result<Arc<Indexer>, Problem> {
-    console.queues.get(dlq).ok_or_else(|| {
-        Problem::missing(format!(
-            "There is no DLQ {dlq}. If that topic exists, start the console with --dlq and its name to see it here."
-        ))
-    })
-}
-
-/// A topic's name needs no escaping in a path.
-fn queue_path(dlq: &str) -> String {
-    format!("/dlqs/{dlq}")
-}
-
-fn letter_path(dlq: &str, partition: i32, offset: i64) -> String {
-    format!("/dlqs/{dlq}/letters/{partition}:{offset}")
-}
-
-fn job_path(id: &str) -> String {
-    format!("/jobs/{id}")
 }

@@ -9,10 +9,12 @@ use maud::{Markup, html};
 
 use super::frame::{NOW_AND_THEN, Page, SOON};
 use super::parts::{SEARCH, cut, expiry, icon, line, meter, stored, tile, time_left};
-use super::{Shared, activity, chart, queue_path};
+use super::paths::queue_path;
+use super::{activity, chart};
 use crate::select::{expired, uncertain};
 use crate::serve::index::{Backlog, Index};
 use crate::serve::indexer::Status;
+use crate::serve::state::Shared;
 use crate::term::{age, count};
 
 /// The owners of a shared DLQ that are named.

@@ -9,9 +9,9 @@ use maud::{Markup, html};
 
 use crate::payload::text_or_hex;
 use crate::serve::indexer::Status;
-use crate::serve::now_ms;
 use crate::serve::query::Fields;
 use crate::serve::shown::Shown;
+use crate::serve::system::now_ms;
 use crate::term::{age, count, escape, span, time};
 
 pub const ALERT: &str = "M12 7v6m0 4v.01M12 2a10 10 0 1 0 0 20a10 10 0 0 0 0-20z";

@@ -3,13 +3,13 @@
 use klamm_dlq::Redrive;
 use maud::{Markup, html};
 
-use super::job_path;
 use super::parts::{ago, cut, line, number, payload, tile};
+use super::paths::job_path;
 use crate::payload::Decoding;
 use crate::select::uncertain;
-use crate::serve::Console;
 use crate::serve::jobs::{Job, Preview};
 use crate::serve::plan::Options;
+use crate::serve::state::Console;
 use crate::term::{age, count, letters, login_name};
 
 /// Slow enough for most services. The person at the form knows better.

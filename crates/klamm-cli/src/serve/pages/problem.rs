@@ -7,10 +7,12 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use maud::html;
 
-use super::Shared;
 use super::frame::{NOW_AND_THEN, Page};
 use super::parts::{ALERT, icon, line};
-use crate::serve::guard::header;
+use crate::serve::request::header;
+use crate::serve::state::Shared;
+
+pub type Answer = Result<Response, Problem>;
 
 #[derive(Clone)]
 pub struct Problem(pub StatusCode, pub String);

@@ -7,15 +7,19 @@ use axum::response::IntoResponse;
 use klamm_dlq::State;
 use maud::{Markup, html};
 
+use super::found::indexer;
 use super::frame::{NOW_AND_THEN, Page, SOON};
 use super::parts::{DONE, SEARCH, action, ago, cut, expiry, icon, lag, line, meter, stored, time_left, unread};
+use super::paths::queue_path;
+use super::problem::Answer;
 use super::view::View;
-use super::{Answer, Shared, activity, chart, filters, indexer, letters, overview, queue_path};
+use super::{activity, chart, filters, letters, overview};
 use crate::select::{expired, time_doubts, uncertain};
 use crate::serve::indexer::Status;
 use crate::serve::query::{Fields, Query};
 use crate::serve::report::{COLOURS, Report};
-use crate::serve::{Console, now_ms};
+use crate::serve::state::{Console, Shared};
+use crate::serve::system::now_ms;
 use crate::term::{self, age, count};
 
 /// The groups that are shown until a person asks for all.

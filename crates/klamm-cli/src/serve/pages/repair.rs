@@ -17,13 +17,15 @@ use serde_json::value::RawValue;
 use super::found::Found;
 use super::frame::{NOW_AND_THEN, Page};
 use super::parts::{lag, line, payload};
-use super::{Answer, Problem, Shared, actions, queue_path};
+use super::paths::queue_path;
+use super::problem::Answer;
+use super::{Problem, actions};
 use crate::file::{Content, compact, encode, id};
 use crate::payload::{Parts, Side, as_text};
-use crate::serve::Console;
 use crate::serve::plan::{Edit, Plan};
 use crate::serve::query::Fields;
 use crate::serve::shown::Shown;
+use crate::serve::state::{Console, Shared};
 
 const FORMS: [(&str, &str); 4] = [("json", "JSON"), ("text", "Text"), ("base64", "Base64"), ("null", "Null")];
 

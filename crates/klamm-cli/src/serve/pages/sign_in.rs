@@ -8,9 +8,9 @@ use axum::response::{IntoResponse, Redirect, Response};
 use maud::html;
 
 use super::frame::Page;
-use super::problem::{is_own, referrer};
-use super::{Answer, Shared};
+use super::problem::{Answer, is_own, referrer};
 use crate::serve::query::Fields;
+use crate::serve::state::Shared;
 
 pub async fn require(console: Shared, request: Request, next: Next) -> Response {
     if console.guard.token.as_ref().is_none_or(|token| token.admits(request.headers())) {

@@ -2,7 +2,7 @@
 
 use klamm_dlq::State;
 
-use crate::dlq::OPEN_STATES;
+use crate::select::OPEN_STATES;
 use crate::serve::index::Index;
 use crate::serve::query::{Fields, Query};
 use crate::serve::report::Report;

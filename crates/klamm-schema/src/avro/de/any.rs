@@ -8,9 +8,11 @@ use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{Deserializer, IntoDeserializer, Visitor};
 use uuid::Uuid;
 
+use super::collections;
+use super::datum::De;
 use super::variants::Named;
-use super::{De, collections};
 use crate::avro::error::{Error, Result};
+use crate::avro::logical::DURATION_PARTS;
 use crate::avro::plan::{Meaning, Node, Promotion};
 use crate::avro::reader::Reader;
 use crate::avro::root::{big_decimal, without_length};
@@ -239,7 +241,7 @@ fn visit<'a, V: Visitor<'a>>(leaf: Leaf<'a>, visitor: V) -> Result<V::Value> {
         Leaf::Decimal(value) => visitor.visit_string(value.to_string()),
         Leaf::Uuid(value) => visitor.visit_str(value.hyphenated().encode_lower(&mut Uuid::encode_buffer())),
         Leaf::Duration(parts) => {
-            let parts = crate::avro::DURATION_PARTS.into_iter().zip(parts);
+            let parts = DURATION_PARTS.into_iter().zip(parts);
             MapDeserializer::new(parts).into_deserializer().deserialize_any(visitor)
         }
     }

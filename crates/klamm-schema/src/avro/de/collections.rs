@@ -9,7 +9,7 @@ use std::slice;
 use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::De;
+use super::datum::De;
 use crate::avro::error::{Error, Result, index};
 use crate::avro::plan::{Field, Node, Record, Source};
 use crate::avro::reader::Reader;

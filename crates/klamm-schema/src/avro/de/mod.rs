@@ -4,10 +4,12 @@
 
 mod any;
 mod collections;
+mod datum;
 mod variants;
 
 use serde::de::{DeserializeOwned, Deserializer, Visitor};
 
+use self::datum::De;
 use super::error::{Error, Result};
 use super::plan::{Node, Plan};
 use super::reader::Reader;
@@ -83,29 +85,6 @@ impl Plan {
         }
         let unread = || Error::incompatible("expected no more items than the type reads, and no error that it ignores");
         error.unwrap_or_else(unread).0.at(frame.start).under(frame.id)
-    }
-}
-
-/// One value that is about to be read.
-struct De<'r, 'a> {
-    reader: &'r mut Reader<'a>,
-    node: &'a Node,
-}
-
-impl De<'_, '_> {
-    /// Reads a union's index, which leaves the branch to be read.
-    #[inline(always)]
-    fn choose(mut self) -> Result<Self> {
-        if let Node::Union(branches) = self.node {
-            self.node = self.reader.branch(branches)?;
-        }
-        Ok(self)
-    }
-
-    /// As `choose`, for a caller that does not mind which branch it was.
-    #[inline]
-    fn settle(self) -> Result<Self> {
-        self.choose().map(|Self { reader, node }| Self { reader, node: node.plain() })
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{DeserializeSeed, Deserializer, EnumAccess, VariantAccess, Visitor};
 
-use super::De;
+use super::datum::De;
 use crate::avro::error::{Error, Result};
 use crate::avro::plan::{Choice, Node};
 

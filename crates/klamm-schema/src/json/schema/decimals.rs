@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value as Document, json};
 
-use crate::json::invalid;
+use crate::json::error::invalid;
 use crate::syntax::{Kind, Node, splice};
 use crate::verdict::clip;
 use crate::{Decimal, Invalid, InvalidKind};

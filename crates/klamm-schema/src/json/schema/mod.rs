@@ -17,9 +17,10 @@ pub(crate) use self::rules::Rules;
 use self::rules::title;
 use super::fields::Sampler;
 use crate::combine::nullable_method;
-use crate::registry::{Format, Writers};
+use crate::registry::Format;
 use crate::target::{Target, reader_methods, target_methods};
 use crate::verdict::decoded;
+use crate::writers::Writers;
 use crate::{Decoder, Encoder, Output, Payload, Unavailable, Verdict};
 
 /// JSON with its JSON Schema in the registry, to and from `T` through serde. Both ways, it is validated.

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Asker, Format, Query, Schema, Wanted, topic_subject};
+use crate::asker::Asker;
 use crate::framing::Frame;
+use crate::registry::{Format, Query, Schema, Wanted, topic_subject};
 use crate::verdict::decoded;
 use crate::{Invalid, InvalidKind, Payload, SchemaId, Unavailable, Verdict};
 

@@ -1,0 +1,82 @@
+//! What a dead letter's headers say, whichever framework wrote them.
+
+use std::borrow::Cow;
+
+use crate::format::{LetterId, Origin};
+
+/// Who wrote a dead letter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// A klamm pipeline.
+    Klamm,
+    /// Spring Kafka, or Spring Cloud Stream.
+    Spring,
+    /// Kafka Connect.
+    Connect,
+    /// Kafka Streams.
+    Streams,
+    /// SmallRye Reactive Messaging, as in Quarkus.
+    SmallRye,
+    /// No header says. Kafka Connect writes such letters by default.
+    #[default]
+    Bare,
+}
+
+impl Format {
+    /// Its name in output.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Klamm => "klamm",
+            Self::Spring => "spring",
+            Self::Connect => "connect",
+            Self::Streams => "streams",
+            Self::SmallRye => "smallrye",
+            Self::Bare => "bare",
+        }
+    }
+}
+
+/// What a dead letter's headers say. All of it is text from outside.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Facts<'a> {
+    /// Who wrote it.
+    pub format: Format,
+    /// Where the record came from.
+    pub origin: Option<Origin>,
+    /// The group, or the connector, that failed.
+    pub group: Option<&'a str>,
+    /// Where its redrives go.
+    pub retry_topic: Option<&'a str>,
+    /// One of klamm's reasons, known to this release or not. Other frameworks' are `undecodable`, `failed` or `unknown`.
+    pub reason: &'a str,
+    /// The error's message.
+    pub error: Cow<'a, str>,
+    /// The error's type.
+    pub error_type: Option<&'a str>,
+    /// The error's causes, or a stack trace.
+    pub trace: Option<&'a str>,
+    /// The payload's schema id.
+    pub schema_id: Option<&'a str>,
+    /// When the record first failed, in milliseconds since 1970.
+    pub first_failure: Option<i64>,
+    /// The attempts made before this letter was written.
+    pub attempts: Option<u32>,
+    /// How often the record had been redriven.
+    pub redrives: u32,
+    /// The letter whose redrive led to this one.
+    pub previous: Option<LetterId>,
+    /// Whether an operator has changed the payload.
+    pub edited: bool,
+    /// Whether nothing says when it failed. Connect and Streams give a letter the timestamp of its source record,
+    /// so the failure was then or at any later time.
+    pub is_undated: bool,
+}
+
+impl Facts<'_> {
+    /// The message, or the error's type where the message was redacted.
+    pub fn message(&self) -> &str {
+        if self.error.is_empty() { self.error_type.unwrap_or_default() } else { &self.error }
+    }
+}
