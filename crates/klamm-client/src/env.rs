@@ -8,14 +8,15 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{fmt, io};
 
 use bytes::Bytes;
-use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -98,7 +99,7 @@ impl Env {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        Owned(self.spawn_io(task)).join()
+        join_or_abort(self.spawn_io(task))
     }
 
     /// The wall clock, in milliseconds since 1970.
@@ -140,19 +141,9 @@ where
     }
 }
 
-/// A task that ends when this is dropped.
-pub(crate) struct Owned<T>(pub(crate) JoinHandle<Result<T>>);
-
-impl<T> Owned<T> {
-    pub(crate) async fn join(mut self) -> Result<T> {
-        (&mut self.0).await.unwrap_or_else(|error| Err(Error::new(ErrorKind::Closed, error)))
-    }
-}
-
-impl<T> Drop for Owned<T> {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
+/// The result of a task, which ends if the returned future is dropped.
+pub(crate) fn join_or_abort<T>(task: JoinHandle<Result<T>>) -> impl Future<Output = Result<T>> {
+    AbortOnDropHandle::new(task).map(|joined| joined.unwrap_or_else(|error| Err(Error::new(ErrorKind::Closed, error))))
 }
 
 impl fmt::Debug for Env {

@@ -3,6 +3,7 @@
 //! Programs use it through the `klamm` crate. Only what that crate re-exports is a stable interface.
 
 pub mod admin;
+pub mod backoff;
 pub mod batch;
 pub mod budget;
 pub mod cluster;

@@ -6,8 +6,9 @@ use std::time::Duration;
 use klamm_dlq::{Client, Error, Filter, Letter, Mark, Result, State, Summary, Target, Watch};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, watch};
-use tokio::task::{AbortHandle, yield_now};
+use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::index::{Index, Row, fingerprint};
 use super::system::now_ms;
@@ -71,7 +72,7 @@ impl Status {
 pub struct Indexer {
     status: watch::Receiver<Status>,
     wanted: Arc<Notify>,
-    task: AbortHandle,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Indexer {
@@ -79,7 +80,8 @@ impl Indexer {
     pub fn start(settings: &Settings, dlq: &str, filter: Filter) -> Self {
         let ((sender, status), wanted) = (watch::channel(Status::default()), Arc::new(Notify::new()));
         let task = Task { settings: settings.clone(), dlq: dlq.to_owned(), filter, status: sender };
-        Self { status, wanted: wanted.clone(), task: settings.workers.spawn(task.run(wanted)).abort_handle() }
+        let running = settings.workers.spawn(task.run(wanted.clone()));
+        Self { status, wanted, _task: AbortOnDropHandle::new(running) }
     }
 
     pub fn status(&self) -> Status {
@@ -107,12 +109,6 @@ impl Indexer {
     /// As fresh as can be had without keeping a person waiting.
     pub async fn recent(&self) -> Status {
         timeout(PAGE_PATIENCE, self.fresh()).await.unwrap_or_else(|_| self.status())
-    }
-}
-
-impl Drop for Indexer {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }
 

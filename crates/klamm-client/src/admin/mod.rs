@@ -10,9 +10,10 @@ use std::time::Duration;
 use kafka_protocol::protocol::StrBytes;
 use tokio::time::{Instant, sleep};
 
-pub use self::access::{Access, require};
+pub use self::access::{Access, Allowed, group_access, require, topic_access};
 pub use self::offsets::{At, delete_records, list_offsets};
 pub use self::topics::{NewTopic, add_partitions, alter_topic, create_topic, delete_topic, topic_config};
+use crate::backoff::Backoff;
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 
@@ -20,8 +21,7 @@ use crate::error::{Error, Result};
 const RETRY_FOR: Duration = Duration::from_secs(10);
 
 /// News of a new topic usually reaches all brokers within a few of the first pauses.
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const MAX_PAUSE: Duration = Duration::from_millis(500);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(500));
 
 /// Repeats `attempt` while its error passes and `time` lasts.
 async fn retry<T, F>(cluster: &Cluster, time: Duration, mut attempt: impl FnMut() -> F) -> Result<T>
@@ -29,13 +29,14 @@ where
     F: Future<Output = Result<T>>,
 {
     let deadline = Instant::now() + time;
-    let mut pause = FIRST_PAUSE;
+    let mut failures = 0;
     loop {
+        failures += 1;
+        let pause = BACKOFF.after(failures);
         match attempt().await {
             Err(error) if error.is_retriable() && Instant::now() + pause < deadline => {
                 tracing::debug!(%error, "trying again");
                 sleep(cluster.env().jitter(pause)).await;
-                pause = (pause * 2).min(MAX_PAUSE);
             }
             result => return result,
         }

@@ -1,10 +1,11 @@
-//! The lz4 frame around blocks that `lz4_flex` writes and `lz4rip` reads, in two thirds of the former's time.
+//! The lz4 frame around the blocks that `lz4rip` reads and writes.
 //!
-//! Their own frame readers allocate blocks of up to 4 MiB for each frame, and copy their output once more.
+//! Its own frame reader allocates blocks of up to 4 MiB for each frame, and copies its output once more.
 
 use bytes::Buf;
-use lz4_flex::block::{self, CompressTable};
-use lz4rip::block::{DecompressError, decompress_into, decompress_into_with_dict};
+use lz4rip::block::{
+    DecompressError, compress_into, decompress_into, decompress_into_with_dict, get_maximum_output_size,
+};
 
 use super::buffer::Buffer;
 use super::refusal::{Refusal, take};
@@ -66,11 +67,10 @@ fn decompress_block(block: &[u8], linked: bool, out: &mut Buffer) -> Result<(), 
 }
 
 pub(super) fn compress(input: &[u8], out: &mut Vec<u8>) {
-    let mut table = CompressTable::large();
-    let mut scratch = vec![0; block::get_maximum_output_size(input.len().min(OUR_BLOCK_BYTES))];
+    let mut scratch = vec![0; get_maximum_output_size(input.len().min(OUR_BLOCK_BYTES))];
     out.extend_from_slice(&OUR_HEADER);
     for plain in input.chunks(OUR_BLOCK_BYTES) {
-        let (flag, block) = match block::compress_into_with_table(plain, &mut scratch, &mut table) {
+        let (flag, block) = match compress_into(plain, &mut scratch) {
             Ok(length) if length < plain.len() => (0, &scratch[..length]),
             _ => (STORED, plain),
         };

@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 
 use super::Secret;
 use super::security::{Mechanism, Security};
-use crate::env::Owned;
+use crate::env::join_or_abort;
 use crate::error::{Error, ErrorKind, Result};
 
 /// How connections authenticate.
@@ -57,7 +57,7 @@ impl OAuth {
     /// Asks for a token. The callback is the program's code, so it runs on the program's runtime, whoever calls this.
     pub async fn token(&self) -> Result<String> {
         let callback = self.callback.clone();
-        let asked = Owned(self.runtime.spawn(async move { Ok(callback.0().await) })).join().await;
+        let asked = join_or_abort(self.runtime.spawn(async move { Ok(callback.0().await) })).await;
         let why = match asked {
             Ok(Ok(token)) if !token.trim().is_empty() && token.trim().bytes().all(|byte| byte.is_ascii_graphic()) => {
                 return Ok(token.trim().into());

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::backoff::Backoff;
 use crate::error::Error;
 
-/// The pause after a failure doubles from the first to the second, which is Java's `retry.backoff.max.ms`.
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const MAX_PAUSE: Duration = Duration::from_secs(1);
+/// The longest pause is Java's `retry.backoff.max.ms`.
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
 
 /// A leader's move is over well within this, and is nobody's concern.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -17,15 +17,16 @@ const PATIENCE: Duration = Duration::from_secs(3);
 #[derive(Default)]
 pub(crate) struct Setbacks {
     since: Option<Instant>,
-    pause: Duration,
+    failures: u32,
     retry_at: Option<Instant>,
 }
 
 impl Setbacks {
     /// Counts a failure, and says whether a person should see it. `jitter` scales the pause.
     pub(crate) fn fail(&mut self, error: &Error, now: Instant, jitter: impl FnOnce(Duration) -> Duration) -> bool {
-        self.pause = if error.is_retriable() { (self.pause * 2).clamp(FIRST_PAUSE, MAX_PAUSE) } else { MAX_PAUSE };
-        self.retry_at = Some(now + jitter(self.pause));
+        // An error that does not pass by itself gets the longest pause at once.
+        self.failures = if error.is_retriable() { self.failures.saturating_add(1) } else { u32::MAX };
+        self.retry_at = Some(now + jitter(BACKOFF.after(self.failures)));
         now - *self.since.get_or_insert(now) >= PATIENCE || !error.is_retriable()
     }
 

@@ -34,7 +34,6 @@ use crate::partition::{Position, TopicPartition};
 /// Opens feeds. Its task ends when it and every feed are dropped.
 #[derive(Clone)]
 pub struct Fetcher {
-    cluster: Cluster,
     shared: Arc<Shared>,
     _alive: Arc<oneshot::Sender<()>>,
 }
@@ -47,7 +46,7 @@ impl Fetcher {
         let shared = Arc::new(Shared { planner: Mutex::new(planner), replan: Notify::new() });
         let (alive, gone) = oneshot::channel();
         cluster.env().spawn_io(driver::run(cluster.clone(), engine, shared.clone(), gone));
-        Ok(Self { cluster: cluster.clone(), shared, _alive: Arc::new(alive) })
+        Ok(Self { shared, _alive: Arc::new(alive) })
     }
 
     /// Starts to fetch a partition of the topic with this id. A nil id stands for whichever topic has the name now.
@@ -66,11 +65,6 @@ impl Fetcher {
         let id = self.shared.planner.lock().open(target, position, traffic, news.clone(), Instant::now());
         self.shared.replan.notify_one();
         Feed { fetcher: self.clone(), id, news, run: Bytes::new() }
-    }
-
-    /// The cluster that it reads.
-    pub fn cluster(&self) -> &Cluster {
-        &self.cluster
     }
 }
 
@@ -157,11 +151,6 @@ impl Control {
     /// The end of what may be read, as last heard. It stays fresh while the feed is paused.
     pub fn end(&self) -> Option<i64> {
         self.shared.planner.lock().stream(self.id)?.end
-    }
-
-    /// The bytes that are fetched and not yet taken.
-    pub fn buffered(&self) -> usize {
-        self.shared.planner.lock().stream(self.id).map_or(0, |stream| stream.queue.bytes())
     }
 }
 

@@ -18,12 +18,16 @@ use super::assign::Counts;
 use super::link::{Link, has_moved};
 use super::rules::Rules;
 use super::wire::text;
+use crate::backoff::Backoff;
 use crate::cluster::Cluster;
 use crate::connection::Connection;
 use crate::error::{Error, ErrorKind, Result};
 
 /// The least time that a call gets. With less, a busy coordinator would look like a dead one.
 const MIN_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Short at first, since a new coordinator is usually ready in moments.
+pub(super) const BACKOFF: Backoff = Backoff::new(Duration::from_millis(30), Duration::from_millis(960));
 
 /// From this failure in a row on, about a second in, failures are worth a warning.
 const LOUD_FAILURES: u32 = 8;
@@ -156,11 +160,6 @@ async fn count(cluster: &Cluster, topics: BTreeSet<Arc<str>>, fresh: bool) -> Re
         counts.insert(name, count);
     }
     Ok(counts)
-}
-
-/// The wait after so many failures in a row: short at first, since a new coordinator is usually ready in moments.
-pub(super) fn back_off(failures: u32) -> Duration {
-    Duration::from_millis(15 << failures.min(6))
 }
 
 /// Whether this many failures in a row get a warning. Each warning takes twice as many as the last.

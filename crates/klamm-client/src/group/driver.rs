@@ -9,7 +9,7 @@ use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::call::{Answer, back_off, exchange};
+use super::call::{Answer, BACKOFF, exchange};
 use super::link::Link;
 use super::machine::{Lane, Machine, Output};
 use super::member::Command;
@@ -76,7 +76,7 @@ impl Driver {
             if !self.machine.wants_metadata() {
                 lookups = 0;
             } else if lookup.is_none() {
-                lookup = Some(self.look_up(if lookups == 0 { Duration::ZERO } else { back_off(lookups) }));
+                lookup = Some(self.look_up(BACKOFF.after(lookups)));
                 lookups += 1;
             }
 

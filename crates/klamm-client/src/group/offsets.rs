@@ -9,7 +9,7 @@ use kafka_protocol::messages::offset_fetch_request::{
 };
 use tokio::time::Instant;
 
-use super::call::{back_off, is_loud};
+use super::call::{BACKOFF, is_loud};
 use super::link::{Link, has_moved};
 use super::rules::START_LIMIT;
 use super::tenure::Committed;
@@ -50,7 +50,7 @@ pub(super) async fn read(
         if is_loud(failures) {
             tracing::warn!(group = %link.group, "{error}; trying again");
         }
-        tokio::time::sleep(link.cluster.env().jitter(back_off(failures))).await;
+        tokio::time::sleep(link.cluster.env().jitter(BACKOFF.after(failures))).await;
     }
 }
 

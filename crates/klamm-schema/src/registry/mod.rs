@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
-use tokio::task::AbortHandle;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::cache::{Cache, Known};
 use self::fetch::Outcome;
@@ -41,7 +41,7 @@ struct Shared {
 
 struct State {
     cache: Cache,
-    flights: BTreeMap<Query, (Flight, AbortHandle)>,
+    flights: BTreeMap<Query, (Flight, AbortOnDropHandle<()>)>,
     lookups: Lookups,
 }
 
@@ -125,14 +125,8 @@ impl Registry {
                 }
             }
         });
-        state.flights.insert(query.clone(), (flight.clone(), task.abort_handle()));
+        state.flights.insert(query.clone(), (flight.clone(), AbortOnDropHandle::new(task)));
         Err(flight)
-    }
-}
-
-impl Drop for Shared {
-    fn drop(&mut self) {
-        self.state.get_mut().flights.values().for_each(|(_, task)| task.abort());
     }
 }
 

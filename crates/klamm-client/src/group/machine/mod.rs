@@ -31,7 +31,7 @@ use self::phase::Classic;
 use self::state::{FIRST_GAP, Life, Sent};
 pub(super) use self::state::{Lane, Machine};
 use self::tenures::Tenures;
-use super::call::{Answer, Call, back_off, is_loud};
+use super::call::{Answer, BACKOFF, Call, is_loud};
 use super::payload::NO_GENERATION;
 use super::rules::Rules;
 use super::tenure::Commit;
@@ -128,7 +128,7 @@ impl Machine {
             return;
         };
         slot.failures += 1;
-        slot.not_before = Some(now + back_off(slot.failures).mul_f64(0.8 + 0.4 * self.random.f64()));
+        slot.not_before = Some(now + BACKOFF.after(slot.failures).mul_f64(0.8 + 0.4 * self.random.f64()));
         if is_loud(slot.failures) {
             tracing::warn!(group = %self.rules.group, "{error}; trying again");
         } else {
