@@ -6,6 +6,7 @@ mod engines;
 mod fetching;
 mod formats;
 mod groups;
+mod ledgers;
 mod observing;
 mod pipelines;
 mod producing;

@@ -17,9 +17,6 @@ use uuid::Uuid;
 use crate::error::{Error, Result};
 use crate::topics::{Shape, check_name};
 
-/// Reading ends at offsets known beforehand, so a long poll would only keep the next partition waiting.
-const FETCH_WAIT_MS: u32 = 20;
-
 /// Often enough that the holder of a lock hears of a rival at once.
 const HEARTBEAT_MS: u32 = 500;
 
@@ -33,6 +30,8 @@ pub struct Client {
     pub(crate) fetcher: Fetcher,
     pub(crate) budget: Budget,
     pub(crate) batch_limit: usize,
+    /// Whether the fetcher and the budget are a pipeline's. A reader then holds no memory that it cannot give back.
+    pub(crate) is_shared: bool,
 }
 
 /// Which dead letters are meant.
@@ -103,11 +102,21 @@ impl Extent {
 impl Client {
     /// Connects, or fails with the cause and the setting to look at.
     pub async fn connect(config: &Config) -> Result<Self> {
-        let config = config.clone().set("fetch.max.wait.ms", FETCH_WAIT_MS)?.set("klamm.hold.on.data.loss", false)?;
-        let cluster = Cluster::connect(&config.set("heartbeat.interval.ms", HEARTBEAT_MS)?).await?;
+        let cluster = Cluster::connect(&config.clone().set("heartbeat.interval.ms", HEARTBEAT_MS)?).await?;
         let budget = Budget::new(UNSHARED_BUDGET);
         let batch_limit = Budget::new(cluster.settings().buffer_bytes).batch_limit();
-        Ok(Self { fetcher: Fetcher::new(&cluster, &budget)?, cluster, budget, batch_limit })
+        Ok(Self { fetcher: Fetcher::new(&cluster, &budget)?, cluster, budget, batch_limit, is_shared: false })
+    }
+
+    /// Reads through a pipeline's connections, and within its budget.
+    pub(crate) fn sharing(cluster: &Cluster, fetcher: &Fetcher, budget: &Budget) -> Self {
+        Self {
+            cluster: cluster.clone(),
+            fetcher: fetcher.clone(),
+            budget: budget.clone(),
+            batch_limit: budget.batch_limit(),
+            is_shared: true,
+        }
     }
 
     /// The cluster that it is connected to.

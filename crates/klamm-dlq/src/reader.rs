@@ -1,4 +1,9 @@
 //! The records of a topic between offsets known beforehand.
+//!
+//! On a pipeline's budget, a reader must not keep memory while it waits, since the pipeline would wait with it. So it
+//! reads one partition at a time, drops each decompressed batch before it asks for the next, and pauses its feed
+//! between batches, which lets the fetcher take back what is buffered. It never waits for room to decompress, since
+//! those who fill that pool may be waiting for it.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -6,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use klamm_client::batch::{Batch, Cursor, RecordRef, Slot};
+use klamm_client::budget::Lease;
 use klamm_client::error::{Error as KafkaError, ErrorKind};
 use klamm_client::fetch::{Event, Feed};
 use klamm_client::partition::{Position, TopicPartition};
@@ -18,6 +24,9 @@ const WIDTH: usize = 4;
 
 /// Longer than an election and a request's time-out together.
 const STALL: Duration = Duration::from_secs(90);
+
+/// The reason to pause a feed that nobody is waiting on.
+const UNATTENDED: u32 = 1;
 
 /// A record, and the batch that holds its bytes.
 #[derive(Clone)]
@@ -65,8 +74,34 @@ pub(crate) struct Reader {
 
 struct Lane {
     feed: Feed,
-    batch: Option<(Arc<Batch>, Cursor, i64)>,
+    open: Option<OpenBatch>,
     head: Option<Stored>,
+}
+
+struct OpenBatch {
+    batch: Arc<Batch>,
+    cursor: Cursor,
+    next_offset: i64,
+    _lease: Lease,
+}
+
+impl Lane {
+    /// Cancel-safe.
+    async fn next_event(&mut self, is_shared: bool) -> Event {
+        if !is_shared {
+            return self.feed.next().await;
+        }
+        let control = self.feed.control();
+        let event = match self.feed.try_next() {
+            Some(event) => event,
+            None => {
+                control.set_reason(UNATTENDED, false);
+                self.feed.next().await
+            }
+        };
+        control.set_reason(UNATTENDED, true);
+        event
+    }
 }
 
 impl Reader {
@@ -104,14 +139,24 @@ impl Reader {
         Ok(self.lanes[index].as_mut().and_then(|lane| lane.head.take()))
     }
 
+    /// Takes back the record last given, and frees its batch, for a caller who must first read something else.
+    pub fn put_back(&mut self, stored: Stored) {
+        let index = stored.partition as usize;
+        self.extent.ranges[index].start = stored.offset();
+        if let Some(lane) = &mut self.lanes[index] {
+            lane.open = None;
+            lane.feed.rewind(Position::at(stored.offset()));
+        }
+    }
+
     fn open_lanes(&mut self) {
-        while (self.order == Order::OldestFirst || self.due.len() + self.heads.len() < WIDTH)
+        let width = if self.client.is_shared { 1 } else { WIDTH };
+        while (self.order == Order::OldestFirst || self.due.len() + self.heads.len() < width)
             && let Some(index) = self.unopened.pop_front()
         {
             let partition = TopicPartition::new(self.extent.topic.clone(), index as i32);
-            let feed =
-                self.client.fetcher.open(partition, self.extent.id, Position::at(self.extent.ranges[index].start));
-            self.lanes[index] = Some(Lane { feed, batch: None, head: None });
+            let feed = self.client.fetcher.open_range(partition, self.extent.id, self.extent.ranges[index].clone());
+            self.lanes[index] = Some(Lane { feed, open: None, head: None });
             self.due.push(index);
         }
     }
@@ -122,7 +167,7 @@ impl Reader {
         let (Some(lane), range) = (&mut self.lanes[index], &mut self.extent.ranges[index]) else { return Ok(None) };
         let name = || TopicPartition::new(self.extent.topic.clone(), index as i32);
         while !range.is_empty() {
-            if let Some((batch, cursor, after)) = &mut lane.batch {
+            if let Some(OpenBatch { batch, cursor, next_offset, .. }) = &mut lane.open {
                 match batch.next(cursor).transpose().map_err(|error| error.about(name()))? {
                     Some(slot) if range.contains(&slot.offset) => {
                         range.start = slot.offset + 1;
@@ -130,16 +175,23 @@ impl Reader {
                         return Ok(Some(head.record().timestamp));
                     }
                     Some(_) => {}
-                    None => (range.start, lane.batch) = (range.start.max(*after), None),
+                    None => {
+                        range.start = range.start.max(*next_offset);
+                        lane.open = None;
+                    }
                 }
                 continue;
             }
             let stalled = |_| KafkaError::new(ErrorKind::Network, format_args!("{} sends no records", name()));
-            match tokio::time::timeout(STALL, lane.feed.next()).await.map_err(stalled)? {
+            match tokio::time::timeout(STALL, lane.next_event(self.client.is_shared)).await.map_err(stalled)? {
                 Event::Batch(raw) => {
                     let batch = raw.open(self.client.batch_limit).map_err(|error| error.about(name()))?;
-                    let cursor = batch.cursor();
-                    lane.batch = Some((Arc::new(batch), cursor, raw.next_offset()));
+                    lane.open = Some(OpenBatch {
+                        cursor: batch.cursor(),
+                        next_offset: raw.next_offset(),
+                        _lease: self.client.budget.opened().charge(batch.size()),
+                        batch: Arc::new(batch),
+                    });
                 }
                 Event::Advanced(position) => range.start = range.start.max(position.offset),
                 Event::Lost { to, .. } => {

@@ -1,14 +1,14 @@
 //! What a running pipeline asks of its own ledger.
 //!
-//! These reads have connections of their own, so that they never wait behind the pipeline's long polls.
+//! These reads go through the pipeline's fetcher and count against its budget. `reader` keeps them out of its way.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::Arc;
 
+use klamm_client::budget::Budget;
 use klamm_client::cluster::Cluster;
 use klamm_client::error::ErrorKind;
-use tokio::sync::OnceCell;
+use klamm_client::fetch::Fetcher;
 use uuid::Uuid;
 
 use crate::client::{Client, Extent, Target};
@@ -31,27 +31,22 @@ impl Finished {
     }
 }
 
-/// A pipeline's way to its ledgers. It connects when first used.
+/// A pipeline's way to its ledgers.
 #[derive(Clone)]
 pub struct Ledgers {
-    cluster: Cluster,
-    client: Arc<OnceCell<Client>>,
+    client: Client,
 }
 
 impl Ledgers {
-    /// For the cluster that the pipeline is connected to.
-    pub fn new(cluster: &Cluster) -> Self {
-        Self { cluster: cluster.clone(), client: Arc::default() }
-    }
-
-    async fn client(&self) -> Result<&Client> {
-        self.client.get_or_try_init(|| Client::connect(self.cluster.config())).await
+    /// Takes the pipeline's own cluster, fetcher and budget.
+    pub fn new(cluster: &Cluster, fetcher: &Fetcher, budget: &Budget) -> Self {
+        Self { client: Client::sharing(cluster, fetcher, budget) }
     }
 
     /// One partition of the group's retry topic, and how many it has.
     async fn retry_partition(&self, topics: &Topics, partition: i32) -> Result<Option<(Extent, i32)>> {
         let Some(retry) = topics.retry() else { return Ok(None) };
-        Ok(self.client().await?.extent(retry).await?.map(|retry| {
+        Ok(self.client.extent(retry).await?.map(|retry| {
             let count = retry.ranges.len() as i32;
             (retry.only(|index| index == partition % count), count)
         }))
@@ -65,7 +60,7 @@ impl Ledgers {
         };
         // A copy's marker comes after it.
         retry.ranges.iter_mut().for_each(|range| range.start = range.start.max(start));
-        let client = self.client().await?;
+        let client = &self.client;
 
         // A record may fail again in a recreated DLQ, so the letters of each DLQ have a book of their own.
         let (mut books, mut copies) = (BTreeMap::new(), Vec::new());
@@ -99,7 +94,7 @@ impl Ledgers {
     ) -> Result<Finished> {
         let mut finished = Finished::default();
         let Some((retry, _)) = self.retry_partition(topics, partition).await? else { return Ok(finished) };
-        let mut reader = Reader::new(self.client().await?, retry, Order::Any);
+        let mut reader = Reader::new(&self.client, retry, Order::Any);
         while let Some(entry) = reader.next().await? {
             let stamp = Stamp::read(entry.record().headers);
             let copy = stamp.parked().filter(|copy| (copy.topic_id, copy.partition) == (topic_id, partition));
@@ -112,7 +107,7 @@ impl Ledgers {
 
     /// Removes the records of a group's topics that are old and closed, where those topics are klamm's to trim.
     pub async fn trim(&self, topics: &Topics) -> Result<()> {
-        crate::trim::trim(self.client().await?, topics).await
+        crate::trim::trim(&self.client, topics).await
     }
 }
 
@@ -152,7 +147,7 @@ impl Backlog {
     /// Reads only the new letters, unless the ledger has changed or retention has removed some. Cancel-safe.
     pub async fn measure(&mut self) -> Result<Pending> {
         let Some(target) = self.target.clone() else { return Ok(Pending::default()) };
-        let dlq = self.ledgers.client().await?.open(target).await?;
+        let dlq = self.ledgers.client.open(target).await?;
         let starts = |dlq: &crate::Dlq| (dlq.extent.id, dlq.extent.ranges.iter().map(|range| range.start).sum::<i64>());
         let mut kept = self.counted.take().filter(|(scan, _)| starts(&scan.dlq) == starts(&dlq));
         if let Some((scan, _)) = &mut kept

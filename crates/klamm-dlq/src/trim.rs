@@ -73,8 +73,14 @@ async fn closed_prefix(dlq: &Dlq, old: Option<&Extent>, ledger: &mut Ledger) -> 
     while let Some(stored) = reader.next().await? {
         let record = stored.record();
         let stamp = Stamp::read(record.headers);
+        let facts = Facts::read(record, &stamp);
+        if let Some(topic) = ledger.must_load_first(&facts) {
+            reader.put_back(stored);
+            ledger.load(topic).await?;
+            continue;
+        }
         let id = LetterId { topic_id: dlq.extent.id, partition: stored.partition, offset: record.offset };
-        let (identity, place) = ledger.keys(id, &Facts::read(record, &stamp)).await?;
+        let (identity, place) = ledger.keys(id, &facts).await?;
         let is_closed = stamp.action().is_ok() && [identity, place].into_iter().any(|key| ledger.book.is_closed(key));
         let range = &mut prefix.ranges[stored.partition as usize];
         if !is_closed || record.offset >= range.end {

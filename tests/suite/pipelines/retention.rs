@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use klamm::prelude::*;
 use klamm_client::admin::{At, list_offsets, topic_config};
+use klamm_client::budget::Budget;
+use klamm_client::fetch::Fetcher;
 use klamm_client::partition::TopicPartition;
 use klamm_dlq::{Client, Filter, Target};
 use support::{Job, Message, eventually};
@@ -159,6 +161,8 @@ async fn topics_that_an_operator_made_to_keep_everything_are_never_trimmed() {
     job.kafka.send(&job.retry, [stored(&job, 0, 50, &[("dlq.action", "discard")])]).await;
     let topics =
         klamm_dlq::Topics::derive(&job.topic, &job.group, &Default::default(), Default::default(), &[]).unwrap();
-    klamm_dlq::Ledgers::new(job.kafka.client()).trim(&topics).await.unwrap();
+    let budget = Budget::new(32 << 10);
+    let fetcher = Fetcher::new(job.kafka.client(), &budget).unwrap();
+    klamm_dlq::Ledgers::new(job.kafka.client(), &fetcher, &budget).trim(&topics).await.unwrap();
     assert_eq!([first_offset(&job, &job.dlq).await, first_offset(&job, &job.retry).await], [0, 0]);
 }

@@ -38,7 +38,7 @@ pub(super) async fn run(
                 planner.place(|topic| cluster.cached(topic));
             }
             let mut plan = planner.plan(Instant::now());
-            if plan.needs.is_some() || pool.is_wanted() {
+            if plan.needs.is_some() || plan.is_overdrawn || pool.is_wanted() {
                 planner.give_back();
                 gave_back = true;
             }

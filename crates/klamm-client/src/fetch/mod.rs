@@ -12,6 +12,7 @@ mod route;
 mod shared;
 mod stream;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -58,6 +59,14 @@ impl Fetcher {
     /// broker looks at every partition of a poll before it answers for any.
     pub fn open_quiet(&self, partition: TopicPartition, topic_id: Uuid, position: Position) -> Feed {
         self.open_feed(Target { partition, topic_id }, position, Traffic::Rare)
+    }
+
+    /// As [`open`](Self::open), for offsets that the partition is known to have reached. Nothing is fetched past them,
+    /// and what retention takes meanwhile is [`Event::Lost`], whatever `klamm.hold.on.data.loss` says.
+    ///
+    /// It shares no request with endless feeds, and gets a batch at a time even while they fill the pool.
+    pub fn open_range(&self, partition: TopicPartition, topic_id: Uuid, offsets: Range<i64>) -> Feed {
+        self.open_feed(Target { partition, topic_id }, Position::at(offsets.start), Traffic::Until(offsets.end))
     }
 
     fn open_feed(&self, target: Target, position: Position, traffic: Traffic) -> Feed {

@@ -25,11 +25,16 @@ use crate::partition::Position;
 const MIN_POLL_GAP: Duration = Duration::from_millis(5);
 const MAX_POLL_GAP: Duration = Duration::from_millis(100);
 
+/// Feeds with an end have channels from here on, so that they neither wait for another feed's request nor move it.
+const FIRST_BOUNDED_CHANNEL: u64 = 1 << 32;
+
 /// How often a partition is expected to get records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Traffic {
     Usual,
     Rare,
+    /// It has them already: the feed reads up to this offset, and no further.
+    Until(i64),
 }
 
 /// A request to make.
@@ -60,6 +65,8 @@ pub(super) struct Plan {
     /// Plan again at this time, or once the pool has this many bytes free.
     pub deadline: Option<Instant>,
     pub needs: Option<usize>,
+    /// Whether a fetch goes out although the pool has no room for it.
+    pub is_overdrawn: bool,
 }
 
 pub(super) struct Planner {
@@ -116,7 +123,14 @@ impl Planner {
         // A request can name a partition only once, so a second feed of it takes another channel.
         let twins = self.streams.values().filter(|other| other.target.partition == stream.target.partition);
         let taken: BTreeSet<u64> = twins.map(|twin| twin.channel).collect();
-        let mut channels = u64::from(traffic == Traffic::Rare)..;
+        let mut channels = match traffic {
+            Traffic::Usual => 0..,
+            Traffic::Rare => 1..,
+            Traffic::Until(end) => {
+                stream.until = Some(end);
+                FIRST_BOUNDED_CHANNEL..
+            }
+        };
         let shared = channels.find(|channel| !taken.contains(channel)).filter(|_| self.shares_fetches);
         stream.channel = shared.unwrap_or(id);
         self.streams.insert(id, stream);
@@ -200,15 +214,27 @@ impl Planner {
                 Kind::LongPoll | Kind::BriefPoll => (1, wanted.min(poll_bytes).min(share)),
                 Kind::CatchUp => (wanted.min(capacity / 8).max(1), wanted.min(capacity / 4)),
             };
-            if self.pool.free() < least || (least > 0 && plan.needs.is_some()) {
+            let is_short = self.pool.free() < least || (least > 0 && plan.needs.is_some());
+            if is_short && !self.may_overdraw(turns[0].1) {
                 plan.needs.get_or_insert(least);
                 continue;
             }
-            let reserved = self.pool.charge(most.min(self.pool.free()));
+            plan.is_overdrawn |= is_short;
+            // With nothing reserved, the broker sends one batch.
+            let reserved = self.pool.charge(if is_short { 0 } else { most.min(self.pool.free()) });
             plan.jobs.push(self.job(route, kind, &turns, share, reserved, now));
         }
         self.starved = plan.needs.is_some();
         plan
+    }
+
+    /// Those who fill the pool may be waiting for a feed with an end to be read. So while the pool is full, such feeds
+    /// take turns to fetch one batch beyond it.
+    fn may_overdraw(&self, id: u64) -> bool {
+        let has_turn = |stream: &Stream| {
+            stream.until.is_some() && !stream.is_paused() && (stream.awaits.is_some() || stream.queue.bytes() > 0)
+        };
+        self.streams[&id].until.is_some() && !self.streams.values().any(has_turn)
     }
 
     /// The requests that are called for, each with the turn and id of the streams in it.
@@ -218,7 +244,7 @@ impl Planner {
         let mut wake_at = |at: Instant| plan.deadline = Some(plan.deadline.map_or(at, |deadline| deadline.min(at)));
         for (&id, stream) in &mut self.streams {
             stream.low_mark = share / 2;
-            if stream.step == Step::Dead || (stream.awaits.is_some() && !stream.polls_briefly) {
+            if stream.step == Step::Dead || stream.has_ended() || (stream.awaits.is_some() && !stream.polls_briefly) {
                 continue;
             }
             if let Some(at) = stream.setbacks.waits_until(now).or(stream.rests_until.filter(|at| *at > now)) {

@@ -51,6 +51,8 @@ pub(super) struct Stream {
     pub channel: u64,
     pub queue: Queue,
     pub position: Position,
+    /// The offset at which it stops fetching, if it has one.
+    pub until: Option<i64>,
     pub leader: Option<Leader>,
     pub step: Step,
     /// The request whose answer is awaited. Forgetting it is how an answer is made stale.
@@ -86,6 +88,7 @@ impl Stream {
             channel: 0,
             queue: Queue::new(pool),
             position,
+            until: None,
             leader: None,
             step: Step::Fetch,
             awaits: None,
@@ -105,6 +108,10 @@ impl Stream {
             told: None,
             news,
         }
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.until.is_some_and(|until| self.position.offset >= until)
     }
 
     pub(super) fn is_paused(&self) -> bool {
@@ -264,7 +271,7 @@ impl Stream {
     pub(super) fn located(&mut self, start: i64, end: i64, settings: &Settings, now: Instant, env: &Env) {
         let (from, partition) = (self.position.offset, &self.target.partition);
         let is_another_log = std::mem::replace(&mut self.step, Step::Fetch) == Step::Reset;
-        if from < start && settings.hold_on_data_loss {
+        if from < start && settings.hold_on_data_loss && self.until.is_none() {
             let message = format!(
                 "offsets {from} to {} of {partition} were deleted before they were read; to go on without them, \
                  move the group's offset to {start} or set klamm.hold.on.data.loss=false",

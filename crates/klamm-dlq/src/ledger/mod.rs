@@ -60,11 +60,17 @@ impl Ledger {
         retry_topic.unwrap_or(&self.fallback)
     }
 
+    /// The ledger topic of this letter, if it has yet to be read and the letter's batch must not wait in memory for that.
+    pub fn must_load_first(&self, facts: &Facts<'_>) -> Option<String> {
+        let topic = self.topic(facts.retry_topic);
+        (self.client.is_shared && !self.topics.contains_key(topic)).then(|| topic.to_owned())
+    }
+
     /// The two keys under which entries can name a letter: its identity, and its place. It reads the letter's ledger
     /// if that is new.
     pub async fn keys(&mut self, id: LetterId, facts: &Facts<'_>) -> Result<(Key, Key)> {
         if !self.topics.contains_key(self.topic(facts.retry_topic)) {
-            self.load(facts.retry_topic).await?;
+            self.load(self.topic(facts.retry_topic).to_owned()).await?;
         }
         let place = self.book.place(id);
         let origin = facts.origin.as_ref().filter(|_| facts.format == Format::Klamm);
@@ -77,14 +83,14 @@ impl Ledger {
         letter.retry_topic_id().zip(now).is_some_and(|(then, now)| now != Some(then))
     }
 
-    async fn load(&mut self, retry_topic: Option<&str>) -> Result<()> {
+    pub async fn load(&mut self, topic: String) -> Result<()> {
         if self.topics.len() >= MAX_TOPICS {
             let dlq = &self.dlq.topic;
             return Err(Error::Refused(format!(
                 "the letters of {dlq} name over {MAX_TOPICS} retry topics; name a group"
             )));
         }
-        self.read(self.topic(retry_topic).to_owned()).await.map(drop)
+        self.read(topic).await.map(drop)
     }
 
     /// Reads what has been written since. Says whether there was any.

@@ -132,6 +132,13 @@ impl Scan {
             if !self.filter.admits_facts(&facts, &mut self.scratch) {
                 continue;
             }
+            if let Some(topic) = self.ledger.must_load_first(&facts)
+                && let Some(reader) = &mut self.reader
+            {
+                reader.put_back(stored);
+                self.ledger.load(topic).await?;
+                continue;
+            }
             let id = LetterId { topic_id: self.dlq.extent.id, partition: stored.partition, offset: record.offset };
             let (key, state) = self.look_up(id, &facts).await?;
             if !self.filter.admits(state) {

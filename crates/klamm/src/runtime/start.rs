@@ -55,7 +55,7 @@ pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
     }
     let (member, events) = group::join(&cluster, &group, &spec.source.topics, group::Options::default()).await?;
 
-    let ledgers = Ledgers::new(&cluster);
+    let ledgers = Ledgers::new(&cluster, &fetcher, &budget);
     let chores = FuturesUnordered::new();
     for topics in sides.values() {
         chores.push(
