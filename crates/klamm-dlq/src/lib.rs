@@ -21,6 +21,8 @@
 //! # Ok(()) }
 //! ```
 //!
+//! A tool that asks before it writes calls [`Dlq::preview`] and then [`Dlq::execute`], as the command and the console do.
+//!
 //! [`Config`] is the same type as `klamm::Config`. Its [`ConfigError`] converts to [`Error`] with `?`.
 //!
 //! Items that these pages do not show serve klamm's other crates, and may change in any release.
@@ -50,7 +52,9 @@ pub use format::{Action, LetterId, Origin};
 pub use letter::{Facts, Format, Letter};
 pub use read::{Change, Contents, ErrorGroup, Event, Filter, Histories, Passed, Pending, Scan, Summary};
 pub use state::State;
-pub use write::{Job, Outcome, Outcomes, Redrive, Repair, Run, Selection, Signature, Tally, Verb};
+pub use write::{
+    Job, Outcome, Outcomes, Preview, Progress, Redrive, Repair, Report, Run, Selection, Signature, Tally, Verb,
+};
 
 #[doc(hidden)]
 pub use {

@@ -1,13 +1,17 @@
 //! What the commands that write have in common.
 
+use std::cell::Cell;
+
 use anyhow::{Context, Result, bail};
 use clap::builder::NonEmptyStringValueParser;
-use klamm_dlq::{Dlq, Job, Outcomes, Signature, Tally, Verb};
+use klamm_dlq::{Dlq, Job, Outcomes, Progress, Signature, Tally, Verb};
 use serde_json::{Value, json};
 use tokio::signal::ctrl_c;
+use tokio::sync::Notify;
 
 use super::listing::remark_on;
 use crate::exit::Exit;
+use crate::payload::Payloads;
 use crate::select::{Review, cautions, uncertain};
 use crate::term::{Out, confirm, letters, login_name, progress, say, spinner};
 
@@ -54,15 +58,15 @@ impl JobConsent {
     /// Says what the job would leave out and, unless it is a dry run, asks.
     pub fn ask(&self, question: &str, review: &Review, job: &Job, out: &mut Out) -> Result<()> {
         let Consent { yes, dry_run, .. } = self.consent;
-        remark_on_plan(&review.tally, job, out)?;
+        remark_on_plan(&review.preview.tally, job, out)?;
         // A script has decided already, and is told only what it cannot have known.
         if dry_run || !yes || review.unframed > 0 {
             cautions(review, job).iter().try_for_each(|caution| out.remark(caution))?;
         }
-        if dry_run || review.tally.taken == 0 {
+        if dry_run || review.preview.tally.taken == 0 {
             return Ok(());
         }
-        if yes && job.filter.until.is_some() && review.tally.undated > 0 && !self.by_record_time {
+        if yes && job.filter.until.is_some() && review.preview.tally.undated > 0 && !self.by_record_time {
             let advice = "add --by-record-time to take them all the same, or choose by --id or --error";
             bail!(Exit::Usage(format!(
                 "--until cannot tell when these letters failed, so nothing was written; {advice}"
@@ -82,9 +86,9 @@ impl JobConsent {
     ) -> Result<(Tally, Outcomes)> {
         let is_pinned = !self.consent.yes;
         if is_pinned {
-            job.filter = review.filter();
+            job.filter = review.preview.filter();
         }
-        let Review { tally: mut planned, .. } = review;
+        let mut planned = review.preview.tally;
         let (done, outcomes) = carry_out(dlq, &job, doing, planned.taken).await?;
         if done.taken < planned.taken {
             let left = letters(planned.taken - done.taken);
@@ -96,17 +100,10 @@ impl JobConsent {
     }
 }
 
-/// Goes through the whole job without writing, so that a refusal comes before the first write.
-pub async fn plan(dlq: &Dlq, job: &Job) -> Result<Review> {
-    let mut selection = dlq.select(job)?;
-    let mut review = Review::default();
+/// As [`Review::read`], with a progress bar.
+pub async fn plan(dlq: &Dlq, job: &Job, payloads: Option<&mut Payloads>) -> Result<Review> {
     let bar = progress("Reading", dlq.offsets());
-    while let Some(letter) = selection.next().await? {
-        review.add(&letter, &selection, job);
-        bar.set_position(selection.position());
-    }
-    review.tally = selection.tally();
-    Ok(review)
+    Review::read(dlq, job, payloads, |_, position| bar.set_position(position)).await
 }
 
 fn remark_on_plan(tally: &Tally, job: &Job, out: &mut Out) -> Result<()> {
@@ -132,33 +129,45 @@ fn remark_on_plan(tally: &Tally, job: &Job, out: &mut Out) -> Result<()> {
 
 /// Writes until the job ends or Ctrl-C is pressed. Either way what was written is in the ledger.
 async fn carry_out(dlq: &Dlq, job: &Job, doing: &'static str, planned: u64) -> Result<(Tally, Outcomes)> {
-    let waiting = spinner("Taking the lock");
-    let mut run = dlq.start(job).await?;
-    drop(waiting);
-    let bar = progress(doing, planned);
-    let write = async {
-        while run.step().await? {
+    let mut bar = spinner("Taking the lock");
+    let written = Cell::new(0);
+    let finishing = Notify::new();
+    let show = |news| match news {
+        Progress::Locked => {
+            bar.finish_and_clear();
+            bar = progress(doing, planned);
+        }
+        Progress::Wrote(_) => {
+            written.set(written.get() + 1);
             bar.inc(1);
         }
-        Ok::<_, klamm_dlq::Error>(true)
+        Progress::Finishing => finishing.notify_one(),
+        _ => {}
     };
-    let whole = tokio::select! {
+    // Once the writing is over, Ctrl-C ends the wait for acknowledgements.
+    let abandoned = async {
+        finishing.notified().await;
+        interrupted().await;
+    };
+    let report = tokio::select! {
         biased;
-        Ok(()) = ctrl_c() => Ok(false),
-        whole = write => whole,
+        () = abandoned => bail!(Exit::Interrupted(format!("Interrupted after at most {}.", letters(written.get())))),
+        report = dlq.execute(job, None, interrupted(), show) => report?,
     };
-    let written = letters(run.written());
-    let finished = tokio::select! {
-        biased;
-        Ok(()) = ctrl_c() => bail!(Exit::Interrupted(format!("Interrupted after at most {written}."))),
-        finished = run.finish() => finished,
-    };
-    let stopped = || format!("stopped after writing at most {written}");
-    match whole.and_then(|whole| Ok((whole, finished?))).with_context(stopped)? {
-        (true, finished) => Ok(finished),
-        (false, _) => {
-            bail!(Exit::Interrupted(format!("Interrupted after {written}. The same command takes the rest.")))
-        }
+    let written = letters(written.get());
+    if let Some(fault) = report.fault {
+        return Err(fault).context(format!("stopped after writing at most {written}"));
+    }
+    if report.is_stopped {
+        bail!(Exit::Interrupted(format!("Interrupted after {written}. The same command takes the rest.")));
+    }
+    Ok((report.tally, report.outcomes))
+}
+
+/// Never ends where Ctrl-C cannot be caught.
+async fn interrupted() {
+    if ctrl_c().await.is_err() {
+        std::future::pending().await
     }
 }
 

@@ -34,8 +34,8 @@ impl Discard {
         let mut job = Job::new(Verb::Discard, filter, self.consent.consent.signature()?);
         let dlq = self.target.open(&context.client).await?;
         let out = &mut *context.out;
-        let review = plan(&dlq, &job).await?;
-        let mut tally = review.tally.clone();
+        let review = plan(&dlq, &job, None).await?;
+        let mut tally = review.preview.tally.clone();
         self.consent.ask(&format!("Discard {} of {}?", letters(tally.taken), dlq.name()), &review, &job, out)?;
         if tally.taken > 0 && !dry_run {
             match job.signature.note {

@@ -12,8 +12,8 @@ use super::wait::{Waited, wait};
 use crate::args::{Filters, Target, duration};
 use crate::file::read_repairs;
 use crate::payload::{Decoding, Payloads};
-use crate::select::{OPEN_STATES, Review, next_page};
-use crate::term::{Out, count, letters, progress, span};
+use crate::select::OPEN_STATES;
+use crate::term::{Out, count, letters, span};
 
 /// Send letters back to the group that failed on them
 #[derive(clap::Args)]
@@ -81,8 +81,8 @@ impl Redrive {
         if self.consent.consent.dry_run {
             return self.dry_run(&dlq, &job, payloads, out).await;
         }
-        let review = plan(&dlq, &job).await?;
-        let mut tally = review.tally.clone();
+        let review = plan(&dlq, &job, None).await?;
+        let mut tally = review.preview.tally.clone();
         let others = if self.to.is_some() { " Every group that reads it will see them." } else { "" };
         self.consent.ask(&format!("Redrive {}{}?{others}", what(&tally), self.pace(&tally)), &review, &job, out)?;
         let mut outcomes = None;
@@ -112,20 +112,12 @@ impl Redrive {
     }
 
     async fn dry_run(&self, dlq: &Dlq, job: &Job, payloads: &mut Payloads, out: &mut Out) -> Result<()> {
-        let mut selection = dlq.select(job)?;
-        let bar = progress("Reading", dlq.offsets());
-        let mut review = Review::default();
-        while let page @ [_, ..] = &*next_page(async || selection.next().await).await? {
-            review.add_and_decode(page, &selection, job, payloads).await;
-            bar.set_position(selection.position());
-        }
-        drop(bar);
-        let tally = selection.tally();
+        let review = plan(dlq, job, Some(payloads)).await?;
+        let tally = &review.preview.tally;
         let Decoding { valid, invalid, unframed, unknown } = review.decoding;
-        review.tally = tally.clone();
         self.consent.ask("", &review, job, out)?;
         if out.json {
-            let mut json = report(dlq, "redriven", &tally, true);
+            let mut json = report(dlq, "redriven", tally, true);
             (json["would_decode"], json["would_not_decode"]) = (valid.into(), invalid.into());
             (json["no_schema"], json["unchecked"]) = (unframed.into(), unknown.into());
             return out.json(&json);
@@ -133,7 +125,7 @@ impl Redrive {
         if tally.taken == 0 {
             return out.line("Nothing to redrive.");
         }
-        out.line(format_args!("Would redrive {}{}.", what(&tally), self.pace(&tally)))?;
+        out.line(format_args!("Would redrive {}{}.", what(tally), self.pace(tally)))?;
         let rest =
             [(invalid, "would not"), (unframed, "name no schema and are not JSON"), (unknown, "could not be checked")];
         let rest =

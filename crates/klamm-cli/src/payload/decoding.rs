@@ -1,7 +1,7 @@
 //! Says whether a letter would decode if it were redriven, as far as that can be known without the program.
 
 use klamm_client::batch::RecordRef;
-use klamm_dlq::{Facts, Format, Letter, Selection};
+use klamm_dlq::{Contents, Facts, Format, Job, Letter};
 use klamm_schema::{Decoder, Verdict};
 use serde::de::IgnoredAny;
 
@@ -53,13 +53,14 @@ impl Failed {
 }
 
 impl Decoding {
-    pub async fn add(&mut self, page: &[Letter], selection: &Selection<'_>, payloads: &mut Payloads) {
+    pub async fn add(&mut self, page: &[Letter], job: &Job, payloads: &mut Payloads) {
         payloads.prefetch(page);
         for letter in page {
             let headers = letter.original_headers();
             let original = RecordRef { headers: headers.as_headers(), ..letter.record() };
             let before = Parts::new(letter, original);
-            let after = Parts::new(letter, selection.record(letter, &headers));
+            let repaired = job.repaired(letter);
+            let after = Parts::new(letter, repaired.as_ref().map_or(original, Contents::record));
             *match prospect(&letter.facts(), &before, &after, payloads).await {
                 Prospect::Valid => &mut self.valid,
                 Prospect::Invalid => &mut self.invalid,

@@ -1,7 +1,7 @@
 //! What a job would do, and what a person must know before it does.
 
 use anyhow::Result;
-use klamm_dlq::{Filter, Job, Letter, Selection, State, Tally, Verb};
+use klamm_dlq::{Dlq, Job, Letter, Preview, State, Verb};
 
 use crate::payload::{Decoding, Parts, Payloads, Side};
 use crate::term::letters;
@@ -13,77 +13,77 @@ pub const OPEN_STATES: [State; 3] = [State::Pending, State::Discarded, State::Se
 const PAGE_LETTERS: usize = 200;
 const PAGE_BYTES: usize = 4 << 20;
 
-/// The next letters; none at the end.
-pub async fn next_page(mut next: impl AsyncFnMut() -> klamm_dlq::Result<Option<Letter>>) -> Result<Vec<Letter>> {
-    let mut page = Vec::new();
-    let mut bytes = 0;
-    while page.len() < PAGE_LETTERS
-        && bytes < PAGE_BYTES
-        && let Some(letter) = next().await?
-    {
-        bytes += letter.record().value.map_or(0, <[u8]>::len);
-        page.push(letter.detached());
-    }
-    Ok(page)
+#[derive(Default)]
+struct Page {
+    letters: Vec<Letter>,
+    bytes: usize,
 }
 
-/// The letters that a job takes, gathered without writing.
-#[derive(Default)]
+impl Page {
+    fn push(&mut self, letter: &Letter) {
+        self.bytes += letter.value().map_or(0, <[u8]>::len);
+        self.letters.push(letter.detached());
+    }
+
+    fn is_full(&self) -> bool {
+        self.letters.len() >= PAGE_LETTERS || self.bytes >= PAGE_BYTES
+    }
+}
+
+/// The next letters; none at the end.
+pub async fn next_page(mut next: impl AsyncFnMut() -> klamm_dlq::Result<Option<Letter>>) -> Result<Vec<Letter>> {
+    let mut page = Page::default();
+    while !page.is_full()
+        && let Some(letter) = next().await?
+    {
+        page.push(&letter);
+    }
+    Ok(page.letters)
+}
+
+/// A job's preview, and what the payloads of its letters add to that.
 pub struct Review {
-    pub tally: Tally,
+    pub preview: Preview,
     pub decoding: Decoding,
-    pub taken: Vec<(i32, i64)>,
-    /// The states that they are in.
-    states: Vec<State>,
-    /// Those that somebody had discarded or sent.
-    reopened: u64,
-    /// Those whose repair leaves a key or value without the schema that it named.
+    /// The letters whose repair leaves a key or value without the schema that it named.
     pub unframed: u64,
 }
 
 impl Review {
-    pub fn add(&mut self, letter: &Letter, selection: &Selection<'_>, job: &Job) {
-        self.taken.push((letter.id().partition, letter.id().offset));
-        if !self.states.contains(&letter.state()) {
-            self.states.push(letter.state());
-        }
-        self.reopened += u64::from(letter.state() != State::Pending);
-        self.unframed += u64::from(loses_schema(letter, selection, job));
-    }
-
-    /// As [`Review::add`], and counts those that would decode.
-    pub async fn add_and_decode(
-        &mut self,
-        page: &[Letter],
-        selection: &Selection<'_>,
+    /// With `payloads`, it also counts the letters that would decode. `inspect` is as for [`Dlq::preview`].
+    pub async fn read(
+        dlq: &Dlq,
         job: &Job,
-        payloads: &mut Payloads,
-    ) {
-        page.iter().for_each(|letter| self.add(letter, selection, job));
-        // Well-formed JSON is of no use to a pipeline that expects a schema.
-        let framed: Vec<_> = page.iter().filter(|letter| !loses_schema(letter, selection, job)).cloned().collect();
-        self.decoding.invalid += (page.len() - framed.len()) as u64;
-        self.decoding.add(&framed, selection, payloads).await;
-    }
-
-    /// Takes these letters and no others, and only while they are as they were.
-    pub fn filter(&self) -> Filter {
-        let mut filter = Filter::default();
-        filter.ids = self.taken.iter().copied().collect();
-        filter.states.clone_from(&self.states);
-        // With no ids it would take every letter.
-        filter.limit = self.taken.is_empty().then_some(0);
-        filter
+        mut payloads: Option<&mut Payloads>,
+        mut inspect: impl FnMut(&Letter, u64),
+    ) -> Result<Self> {
+        let mut decoding = Decoding::default();
+        let mut unframed = 0;
+        let mut page = Page::default();
+        let add = async |letter: &Letter, position| {
+            inspect(letter, position);
+            if loses_schema(letter, job) {
+                unframed += 1;
+            } else if let Some(payloads) = &mut payloads {
+                page.push(letter);
+                if page.is_full() {
+                    decoding.add(&std::mem::take(&mut page).letters, job, payloads).await;
+                }
+            }
+        };
+        let preview = dlq.preview(job, add).await?;
+        if let Some(payloads) = payloads {
+            decoding.add(&page.letters, job, payloads).await;
+            // Well-formed JSON is of no use to a pipeline that expects a schema.
+            decoding.invalid += unframed;
+        }
+        Ok(Self { preview, decoding, unframed })
     }
 }
 
-fn loses_schema(letter: &Letter, selection: &Selection<'_>, job: &Job) -> bool {
-    let place = (letter.id().partition, letter.id().offset);
-    if !matches!(&job.verb, Verb::Redrive(redrive) if redrive.repairs.contains_key(&place)) {
-        return false;
-    }
-    let headers = letter.original_headers();
-    let record = selection.record(letter, &headers);
+fn loses_schema(letter: &Letter, job: &Job) -> bool {
+    let Some(repaired) = job.repaired(letter) else { return false };
+    let record = repaired.record();
     let [before, after] = [letter.record(), record].map(|record| Parts::new(letter, record));
     // A null names no schema, and needs none.
     [Side::Key, Side::Value]
@@ -94,8 +94,8 @@ fn loses_schema(letter: &Letter, selection: &Selection<'_>, job: &Job) -> bool {
 /// What is easy to overlook about the letters of a job.
 pub fn cautions(review: &Review, job: &Job) -> Vec<String> {
     let mut cautions = Vec::new();
-    if review.reopened > 0 {
-        cautions.push(format!("This takes {} that somebody had discarded or sent.", letters(review.reopened)));
+    if review.preview.reopened > 0 {
+        cautions.push(format!("This takes {} that somebody had discarded or sent.", letters(review.preview.reopened)));
     }
     if review.unframed > 0 {
         cautions.push(format!(
@@ -104,7 +104,7 @@ pub fn cautions(review: &Review, job: &Job) -> Vec<String> {
             letters(review.unframed)
         ));
     }
-    if matches!(job.verb, Verb::Redrive(_)) && review.tally.taken > 0 {
+    if matches!(job.verb, Verb::Redrive(_)) && review.preview.tally.taken > 0 {
         cautions.push(
             "The copies will follow newer records of their keys, and may undo a later update or delete. Discard a letter \
              that is out of date. To keep order, a pipeline uses DeadLetters::hold(), which stops at a bad record, or \

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use klamm_dlq::{Dlq, Outcomes, Run, Summary, Verb};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use klamm_dlq::{Dlq, Letter, Outcomes, Progress, Summary, Verb};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::jobs::{Job, Preview, Stage};
 use super::plan::Plan;
 use super::query::Fields;
 use super::state::Console;
-use crate::select::{Review, cautions, next_page, time_doubts};
+use crate::select::{Review, cautions, time_doubts};
 use crate::term::{letters, say};
 
 /// A preview older than this says too little about the present.
@@ -20,12 +20,15 @@ const PREVIEW_LASTS: Duration = Duration::from_secs(1800);
 /// How often a job counts its copies.
 const COUNT_PAUSE: Duration = Duration::from_millis(500);
 
-/// No count holds up the writing, or goes unremarked, for longer.
+/// No count goes unremarked for longer.
 const COUNT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// When no copy has settled for this long the job is no longer under way, and counts less often.
 const WAIT_PATIENCE: Duration = Duration::from_secs(300);
 const IDLE_PAUSE: Duration = Duration::from_secs(5);
+
+/// How often a preview tells how far it is.
+const LETTERS_PER_UPDATE: u64 = 200;
 
 /// The error groups that a preview names.
 const PREVIEW_GROUPS: usize = 5;
@@ -105,8 +108,8 @@ async fn preview(console: &Console, job: &Job) -> Result<Work> {
 
     let matching = work.job.filter.ids.len() as u64;
     let (review, summary) = dry_run(console, job, &work).await?;
-    work.job.filter = review.filter();
-    let tally = &review.tally;
+    work.job.filter = review.preview.filter();
+    let tally = &review.preview.tally;
     let until = until.min(tally.undated);
     let is_cut = plan.options.limit.is_some_and(|limit| tally.taken >= limit);
     let matching = if is_cut { matching } else { tally.matching() };
@@ -123,7 +126,7 @@ async fn preview(console: &Console, job: &Job) -> Result<Work> {
         goes_by_record_time: until > 0,
         dlq_id,
         to: if let Verb::Redrive(redrive) = &work.job.verb { redrive.to.clone() } else { None },
-        tally: review.tally,
+        tally: review.preview.tally,
     };
     job.progress.send_modify(|progress| {
         progress.stage = if preview.tally.taken == 0 { Stage::Ended } else { Stage::Ready };
@@ -136,35 +139,34 @@ async fn dry_run(console: &Console, job: &Job, work: &Work) -> Result<(Review, S
     let filter = &work.job.filter;
     let total = filter.limit.unwrap_or(u64::MAX).min(filter.ids.len() as u64);
     let mut payloads = console.payloads();
-    let mut review = Review::default();
     let mut summary = Summary::default();
-    let mut selection = work.dlq.select(&work.job)?;
-    while let page @ [_, ..] = &*next_page(async || selection.next().await).await? {
-        if job.plan.discards {
-            page.iter().for_each(|letter| review.add(letter, &selection, &work.job));
-        } else {
-            review.add_and_decode(page, &selection, &work.job, &mut payloads).await;
+    let mut checked = 0;
+    let inspect = |letter: &Letter, _| {
+        _ = summary.add(letter);
+        checked += 1;
+        if checked % LETTERS_PER_UPDATE == 0 {
+            job.progress.send_modify(|progress| progress.checked = (checked, total));
         }
-        page.iter().for_each(|letter| _ = summary.add(letter));
-        job.progress.send_modify(|progress| progress.checked = (review.taken.len() as u64, total));
-        // Letters may come without a wait, and only a wait lets the job be stopped.
-        tokio::task::yield_now().await;
-    }
-    review.tally = selection.tally();
+    };
+    let review = Review::read(&work.dlq, &work.job, (!job.plan.discards).then_some(&mut payloads), inspect).await?;
     Ok((review, summary))
 }
 
 /// Gives the copies that are still to be followed, after a failure too.
 async fn write(job: &Job, work: Work) -> Option<Outcomes> {
     let mut places = Vec::new();
-    let written = async {
-        let mut run = work.dlq.start(&work.job).await?;
-        job.progress.send_modify(|progress| progress.stage = Stage::Writing);
-        let stepped = job.stop.run_until_cancelled(steps(job, &mut run, &mut places)).await.transpose();
-        let (settled, tally, outcomes) = run.end().await;
-        Ok((stepped.and(settled).err(), tally.taken, Some(outcomes)))
+    let show = |news| match news {
+        Progress::Locked => job.progress.send_modify(|progress| progress.stage = Stage::Writing),
+        Progress::Wrote(letter) => places.push((letter.partition, letter.offset)),
+        Progress::Acknowledged(written) => job.progress.send_modify(|progress| progress.written = written),
+        Progress::Counted(outcome) => job.progress.send_modify(|progress| progress.outcome = outcome),
+        _ => {}
     };
-    let (fault, written, outcomes) = written.await.unwrap_or_else(|error| (Some(error), 0, None));
+    let (fault, written, outcomes) =
+        match work.dlq.execute(&work.job, Some(COUNT_PAUSE), job.stop.cancelled(), show).await {
+            Ok(report) => (report.fault, report.tally.taken, Some(report.outcomes)),
+            Err(error) => (Some(error), 0, None),
+        };
     let mut rest = work.job.filter.ids;
     places.iter().take(written as usize).for_each(|place| _ = rest.remove(place));
     let verb = if job.plan.discards { "discarded" } else { "redrove" };
@@ -180,31 +182,6 @@ async fn write(job: &Job, work: Work) -> Option<Outcomes> {
         progress.fault = fault.map(|fault| fault.to_string());
     });
     outcomes
-}
-
-/// Between letters it counts how the first copies fare, while there is still time to stop the rest.
-async fn steps(job: &Job, run: &mut Run<'_>, places: &mut Vec<(i32, i64)>) -> klamm_dlq::Result<()> {
-    let planned = job.progress().planned();
-    let has_outcomes = job.progress().has_outcomes(&job.plan);
-    let mut next_count = Instant::now() + COUNT_PAUSE;
-    while run.written() < planned {
-        if run.due().unwrap_or(next_count).max(Instant::now()) > next_count {
-            run.settle().await?;
-            job.progress.send_modify(|progress| progress.written = run.acknowledged());
-            sleep_until(next_count).await;
-            let began = Instant::now();
-            if has_outcomes && let Ok(Ok(outcome)) = timeout(COUNT_PATIENCE, run.outcome()).await {
-                job.progress.send_modify(|progress| progress.outcome = outcome);
-            }
-            // Most of the time goes to writing, however long a count takes.
-            next_count = Instant::now() + COUNT_PAUSE.max(began.elapsed() * 4);
-        } else if run.step().await? {
-            places.extend(run.last().map(|letter| (letter.partition, letter.offset)));
-        } else {
-            break;
-        }
-    }
-    Ok(())
 }
 
 /// Until every copy has settled.

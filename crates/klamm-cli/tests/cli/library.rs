@@ -1,7 +1,10 @@
 //! klamm-dlq through its documented API alone.
 
-use klamm_dlq::{Client, Error, Filter, Job, Reason, Redrive, Repair, Signature, State, Target, Verb};
+use klamm_dlq::{
+    Client, Error, Filter, Job, Letter, Progress, Reason, Redrive, Repair, Signature, State, Target, Verb,
+};
 use support::{Payment, eventually};
+use tokio::sync::Notify;
 
 use crate::common::Desk;
 
@@ -28,4 +31,34 @@ async fn a_program_reads_repairs_and_redrives() {
     assert_eq!((tally.taken, tally.edited, dlq.pending().await.unwrap().count), (3, 1, 0));
     desk.start().await;
     eventually("the copies to succeed", async || outcomes.check().await.unwrap().recovered == 3).await;
+}
+
+#[tokio::test]
+async fn a_stopped_job_reports_what_it_wrote_and_its_preview_takes_the_rest() {
+    let desk = Desk::new(1).await;
+    desk.fill(0..5).await;
+    let client = Client::connect(&desk.config()).await.unwrap();
+    let open = async || client.open(Target::of(&desk.topic, &desk.group)).await.unwrap();
+    let mut job = Job::new(Verb::Discard, Filter::pending(), Signature::default());
+    let mut shown = Vec::new();
+    let show = async |letter: &Letter, _| shown.push(letter.id().offset);
+    let preview = open().await.preview(&job, show).await.unwrap();
+    assert_eq!(shown, [0, 1, 2, 3, 4]);
+    job.filter = preview.filter();
+    desk.fill(5..6).await;
+
+    job.rate = Some(0.01);
+    let stop = Notify::new();
+    let stop_at_first = |news| {
+        if let Progress::Wrote(_) = news {
+            stop.notify_one();
+        }
+    };
+    let report = open().await.execute(&job, None, stop.notified(), stop_at_first).await.unwrap();
+    assert_eq!((report.is_stopped, report.tally.taken), (true, 1), "{report:?}");
+
+    job.rate = None;
+    let report = open().await.execute(&job, None, std::future::pending(), drop).await.unwrap();
+    assert_eq!((report.is_stopped, report.tally.taken), (false, 4), "{report:?}");
+    assert_eq!(open().await.pending().await.unwrap().count, 1);
 }

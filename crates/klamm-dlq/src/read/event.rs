@@ -50,7 +50,7 @@ pub struct Contents {
 }
 
 impl Contents {
-    pub(super) fn new(record: RecordRef<'_>, headers: HeaderBuf) -> Self {
+    pub(crate) fn new(record: RecordRef<'_>, headers: HeaderBuf) -> Self {
         Self { key: record.key.map(Into::into), value: record.value.map(Into::into), headers }
     }
 

@@ -6,7 +6,8 @@ use klamm_client::batch::{HeaderBuf, RecordRef};
 
 use crate::error::{Error, Result};
 use crate::format::limit;
-use crate::read::Filter;
+use crate::letter::Letter;
+use crate::read::{Contents, Filter};
 
 /// A record that has failed after three redrives needs a person to look at it.
 const MAX_REDRIVES: u32 = 3;
@@ -29,6 +30,27 @@ impl Job {
     /// A job that runs as fast as it can.
     pub fn new(verb: Verb, filter: Filter, signature: Signature) -> Self {
         Self { verb, filter, rate: None, signature }
+    }
+
+    /// The record that this job delivers in place of the letter's own, if it has a repair for that letter.
+    pub fn repaired(&self, letter: &Letter) -> Option<Contents> {
+        self.repair(letter)?;
+        let original = letter.original_headers();
+        let record = self.record(letter, &original);
+        let mut headers = HeaderBuf::default();
+        headers.extend(record.headers);
+        Some(Contents::new(record, headers))
+    }
+
+    pub(super) fn repair(&self, letter: &Letter) -> Option<&Repair> {
+        let Verb::Redrive(redrive) = &self.verb else { return None };
+        redrive.repairs.get(&(letter.id().partition, letter.id().offset))
+    }
+
+    /// The record that a redrive of `letter` delivers. `original` is [`Letter::original_headers`].
+    pub(super) fn record<'a>(&'a self, letter: &'a Letter, original: &'a HeaderBuf) -> RecordRef<'a> {
+        let record = letter.original(original);
+        self.repair(letter).map_or(record, |repair| repair.apply(record))
     }
 }
 

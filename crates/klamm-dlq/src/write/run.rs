@@ -53,7 +53,6 @@ pub struct Run<'a> {
     markers: Vec<Marker>,
     written: u64,
     acknowledged: u64,
-    last: Option<LetterId>,
     copies: Copies,
 }
 
@@ -100,7 +99,6 @@ impl Dlq {
             markers: Vec::new(),
             written: 0,
             acknowledged: 0,
-            last: None,
             copies: Copies::new(self),
         })
     }
@@ -109,10 +107,14 @@ impl Dlq {
 impl Run<'_> {
     /// Writes one more letter; `false` if there is none. If this is cancelled, the run can only be finished.
     pub async fn step(&mut self) -> Result<bool> {
+        Ok(self.write_next().await?.is_some())
+    }
+
+    pub(super) async fn write_next(&mut self) -> Result<Option<LetterId>> {
         if self.unsettled.0 >= CHUNK_LETTERS || self.unsettled.1 >= CHUNK_BYTES {
             self.settle().await?;
         }
-        let Some((letter, key)) = self.selection.next_keyed().await? else { return Ok(false) };
+        let Some((letter, key)) = self.selection.next_keyed().await? else { return Ok(None) };
         let facts = letter.facts();
         let ledger = self.selection.scan.ledger.topic(facts.retry_topic).to_owned();
         if !self.intent.ledgers.contains(&ledger) {
@@ -133,7 +135,7 @@ impl Run<'_> {
         }
         self.prove().await?;
         self.send(&letter, key, &facts, ledger, to);
-        Ok(true)
+        Ok(Some(letter.id()))
     }
 
     /// Writes every letter that is left, and then [finishes](Self::finish).
@@ -150,27 +152,13 @@ impl Run<'_> {
         self.written
     }
 
-    /// How many of them the ledger is known to have.
-    #[doc(hidden)]
-    pub fn acknowledged(&self) -> u64 {
-        self.acknowledged
-    }
-
-    /// The letter that the last step wrote.
-    #[doc(hidden)]
-    pub fn last(&self) -> Option<LetterId> {
-        self.last
-    }
-
     /// When the rate allows the next step.
-    #[doc(hidden)]
-    pub fn due(&self) -> Option<Instant> {
+    pub(super) fn due(&self) -> Option<Instant> {
         self.pace.as_ref()?.next()
     }
 
     /// How the copies written so far stand. Cancel-safe.
-    #[doc(hidden)]
-    pub async fn outcome(&mut self) -> Result<Outcome> {
+    pub(super) async fn outcome(&mut self) -> Result<Outcome> {
         self.copies.check(&mut self.selection.scan).await
     }
 
@@ -181,8 +169,7 @@ impl Run<'_> {
     }
 
     /// As [`Run::finish`], but after a failure too it tells of the letters that were acknowledged.
-    #[doc(hidden)]
-    pub async fn end(mut self) -> (Result<()>, Tally, Outcomes) {
+    pub(super) async fn end(mut self) -> (Result<()>, Tally, Outcomes) {
         let settled = self.settle().await;
         if settled.is_ok() {
             // If this fails, the next run only fences one that did not need it.
@@ -196,9 +183,9 @@ impl Run<'_> {
 
     fn send(&mut self, letter: &Letter, key: Key, facts: &Facts<'_>, ledger: Destination, to: Option<Destination>) {
         let (original, now) = (letter.original_headers(), self.client.cluster.env().now_ms());
-        let record = self.selection.record(letter, &original);
+        let record = self.selection.job.record(letter, &original);
         let is_repaired =
-            self.selection.repair(letter).is_some_and(|repair| repair.changes(letter.original(&original)));
+            self.selection.job.repair(letter).is_some_and(|repair| repair.changes(letter.original(&original)));
         let Signature { operator, note } = self.selection.job.signature.clone();
         let mut entry = Envelope {
             // Another framework's origin does not tell one pass from the next, so its letters go by their place alone.
@@ -244,12 +231,10 @@ impl Run<'_> {
         let bytes = [record.key, record.value, Some(record.headers.encoded())].into_iter().flatten().map(<[u8]>::len);
         self.unsettled = (self.unsettled.0 + 1, self.unsettled.1 + bytes.sum::<usize>());
         self.written += 1;
-        self.last = Some(letter.id());
     }
 
     /// Waits for what was written to be acknowledged. Cancel-safe.
-    #[doc(hidden)]
-    pub async fn settle(&mut self) -> Result<()> {
+    pub(super) async fn settle(&mut self) -> Result<()> {
         self.flush().await?;
         if !self.markers.is_empty() {
             self.prove().await?;

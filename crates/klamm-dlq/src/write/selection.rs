@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use klamm_client::batch::{HEADER_BYTES, HeaderBuf, RecordRef};
+use klamm_client::batch::{HEADER_BYTES, RecordRef};
 
-use super::{Job, Redrive, Repair, Verb};
+use super::{Job, Redrive, Verb};
 use crate::client::Dlq;
 use crate::error::{Error, Result};
 use crate::format::ADDED_BYTES;
@@ -117,20 +117,6 @@ impl<'a> Selection<'a> {
         }
     }
 
-    pub(super) fn repair(&self, letter: &Letter) -> Option<&'a Repair> {
-        self.redrive()?.repairs.get(&(letter.id().partition, letter.id().offset))
-    }
-
-    /// The record that a redrive of `letter` delivers. `original` is [`Letter::original_headers`].
-    #[doc(hidden)]
-    pub fn record<'r>(&self, letter: &'r Letter, original: &'r HeaderBuf) -> RecordRef<'r>
-    where
-        'a: 'r,
-    {
-        let record = letter.original(original);
-        self.repair(letter).map_or(record, |repair| repair.apply(record))
-    }
-
     async fn check(&mut self, letter: &Letter) -> Result<()> {
         let retry_topic = self.scan.last.retry_topic.as_deref();
         let ledger = self.scan.ledger.topic(retry_topic);
@@ -158,11 +144,11 @@ impl<'a> Selection<'a> {
             let shape = Shape::find(&client.cluster, topic).await?;
             self.limits.insert(topic.to_owned(), shape.and_then(|shape| shape.number("max.message.bytes")));
         }
-        let Some(repair) = self.repair(letter) else { return Ok(()) };
+        let Some(repair) = self.job.repair(letter) else { return Ok(()) };
         let original = letter.original_headers();
         if repair.changes(letter.original(&original)) {
             self.tally.edited += 1;
-            let size = size(self.record(letter, &original));
+            let size = size(self.job.record(letter, &original));
             // The ledger keeps a repair that goes to another topic too. One that is yet to be made follows the DLQ.
             if is_bare && !self.ledger_limits.contains_key(ledger) {
                 let shape = match Shape::find(&client.cluster, ledger).await? {
@@ -189,12 +175,6 @@ impl<'a> Selection<'a> {
     /// The counts so far.
     pub fn tally(&self) -> Tally {
         Tally { passed: self.scan.passed(), topics: self.limits.keys().cloned().collect(), ..self.tally }
-    }
-
-    /// How many of [`Dlq::offsets`] it has passed.
-    #[doc(hidden)]
-    pub fn position(&self) -> u64 {
-        self.scan.position()
     }
 }
 
