@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::StatusCode;
-use schema_registry_converter::schema_registry_common::SrCall;
 use tokio::time::Instant;
 
+use super::answer::{Answer, Refusal};
+use super::call::Call;
 use super::history;
-use super::http::{Answer, Client, Refusal};
-use super::references::{complete, escape};
-use super::schema::{Query, Schema, Supplied, Wanted};
+use super::http::Client;
+use super::references::complete;
+use super::schema::{Query, Schema, Wanted};
 use crate::schema_id::Id;
 use crate::{SchemaId, Unavailable};
 
@@ -82,25 +83,20 @@ async fn is_denial(client: &Client, id: SchemaId, refusal: &Refusal) -> bool {
         Some(StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED)
     );
     if refusal.not_found != Some(SCHEMA_NOT_FOUND) && id.number().is_none() && lacks_path {
-        let probe = client.call(SrCall::GetById(i32::MAX.unsigned_abs()), None).await;
+        let probe = client.call(Call::ById { id: i32::MAX.unsigned_abs(), subject: None }).await;
         return probe.err().is_none_or(|refusal| refusal.not_found == Some(SCHEMA_NOT_FOUND));
     }
     refusal.not_found == Some(SCHEMA_NOT_FOUND)
 }
 
-fn body(Supplied { format, text, references }: &Supplied) -> String {
-    serde_json::json!({ "schemaType": format.name(), "schema": &**text, "references": references }).to_string()
-}
-
 async fn ask(client: &Client, query: &Query) -> Result<Answer, Refusal> {
-    let subject = escape(&query.subject);
-    match &query.wanted {
-        Wanted::Id(SchemaId(Id::Number(number))) => {
-            client.call(SrCall::GetById(*number), Some(("subject", query.subject.clone()))).await
-        }
-        Wanted::Id(guid) => client.call(SrCall::GetByGuid(&guid.to_string()), None).await,
-        Wanted::Latest | Wanted::History => client.call(SrCall::GetLatest(&subject), None).await,
-        Wanted::Existing(schema) => client.call(SrCall::PostForVersion(&subject, &body(schema)), None).await,
-        Wanted::Registered(schema) => client.call(SrCall::PostNew(&subject, &body(schema)), None).await,
-    }
+    let subject = &query.subject;
+    let call = match &query.wanted {
+        Wanted::Id(SchemaId(Id::Number(id))) => Call::ById { id: *id, subject: Some(subject) },
+        Wanted::Id(guid) => Call::ByGuid(*guid),
+        Wanted::Latest | Wanted::History => Call::latest(subject),
+        Wanted::Existing(schema) => Call::Find { subject, schema },
+        Wanted::Registered(schema) => Call::Register { subject, schema },
+    };
+    client.call(call).await
 }

@@ -1,23 +1,20 @@
-//! Calls to the registry, and the class of each answer.
+//! Carries a call to the registry's servers, within bounds of time and size.
 
 use std::error::Error;
+use std::io;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
-use std::{fmt, io};
 
 use bytes::Bytes;
 use reqwest::header::{HeaderMap, HeaderValue};
-use reqwest::{Request, Response, StatusCode, Url};
-use reqwest_middleware::{Middleware, Next};
-use schema_registry_converter::async_impl::schema_registry::{SrSettings, perform_sr_call};
-use schema_registry_converter::error::SRCError;
-use schema_registry_converter::schema_registry_common::{RawError, RawRegisteredSchema, SrCall};
-use serde_json::{Value as Json, json};
+use reqwest::{Request, Response, Url};
 use tokio::sync::Semaphore;
 
-use super::schema::{Encryption, LATEST};
+use super::answer::{self, Answer, Refusal};
+use super::call::Call;
 
 /// How long one URL has to answer in full before the next is tried.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -27,14 +24,6 @@ const MAX_CALLS: usize = 16;
 
 /// A registry keeps each schema in one Kafka record, so a longer answer is not a schema.
 const MAX_ANSWER: usize = 16 << 20;
-
-/// Of an error page, enough to recognise it.
-const MAX_QUOTE: usize = 200;
-
-const NO_SUCH_PATH: &str = "it answered 404 with no registry error code; check the URL's path";
-
-const NOT_LET_IN: &str = "check basic.auth.user.info or bearer.auth.token, and their rights. On Confluent Cloud a token \
-                          also needs bearer.auth.logical.cluster and bearer.auth.identity.pool.id";
 
 type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
@@ -67,61 +56,15 @@ pub struct Conventions {
     pub value_strategy: Option<String>,
 }
 
-/// A call that gave a schema.
-pub(super) struct Answer {
-    pub schema: RawRegisteredSchema,
-    pub encryption: Encryption,
-}
-
-/// A call that gave no schema.
-pub(super) struct Refusal {
-    /// The registry's own error code, if it answered 404 with one.
-    pub not_found: Option<u32>,
-    /// The status, if every server that was asked gave the same.
-    pub status: Option<StatusCode>,
-    pub cause: String,
-}
-
-impl From<&str> for Refusal {
-    fn from(cause: &str) -> Self {
-        Self { not_found: None, status: None, cause: cause.to_owned() }
-    }
-}
-
-/// The converter's calls take no query and drop a schema's rules, so these pass to and from the middleware beside them.
-struct Exchange {
-    query: Option<(&'static str, String)>,
-    status: OnceLock<StatusCode>,
-    encryption: OnceLock<Encryption>,
-}
-
-tokio::task_local! {
-    static EXCHANGE: Arc<Exchange>;
-}
-
 pub(super) struct Client {
-    servers: Vec<SrSettings>,
+    /// Base URLs, with no slash at the end.
+    servers: Vec<String>,
     /// The server that answered last, so that one which hangs costs its deadline once.
     current: AtomicUsize,
     calls: Semaphore,
-}
-
-impl RegistryOptions {
-    fn server(&self, url: &str, headers: &HeaderMap) -> Result<SrSettings, String> {
-        let url = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        // The URL is not quoted, as it may hold a password.
-        let url = url.ok_or("a schema registry URL must look like http://host:8081 or https://host/path")?;
-        let mut builder = SrSettings::new_builder(url.as_str().trim_end_matches('/').to_owned());
-        if let Some((user, password)) = &self.basic {
-            builder.set_basic_authorization(user, Some(password));
-        }
-        if let Some(token) = &self.bearer {
-            builder.set_token_authorization(token);
-        }
-        builder.with_middleware(Transport(self.http.clone(), headers.clone()));
-        let settings = builder.build_with(reqwest::Client::builder().tls_backend_preconfigured(self.tls.clone()));
-        settings.map_err(|error| format!("cannot set up the schema registry client: {}", chain(&error)))
-    }
+    network: reqwest::Client,
+    headers: HeaderMap,
+    options: RegistryOptions,
 }
 
 impl Client {
@@ -136,29 +79,35 @@ impl Client {
                 HeaderValue::from_str(value).map_err(|_| format!("the header {name} must be printable"))?,
             );
         }
-        let servers = options.urls.iter().map(|url| options.server(url, &map)).collect::<Result<_, _>>()?;
-        Ok(Self { servers, current: AtomicUsize::new(0), calls: Semaphore::new(MAX_CALLS) })
+        let servers = options.urls.iter().map(|url| base_url(url)).collect::<Result<_, _>>()?;
+        let network = reqwest::Client::builder().tls_backend_preconfigured(options.tls.clone()).build();
+        let network =
+            network.map_err(|error| format!("cannot set up the schema registry client: {}", chain(&error)))?;
+        Ok(Self {
+            servers,
+            current: AtomicUsize::new(0),
+            calls: Semaphore::new(MAX_CALLS),
+            network,
+            headers: map,
+            options,
+        })
     }
 
     /// As in Confluent's client, a server's own "not found" is an answer, and the next server is not asked.
-    pub async fn call(&self, call: SrCall<'_>, query: Option<(&'static str, String)>) -> Result<Answer, Refusal> {
+    pub async fn call(&self, call: Call<'_>) -> Result<Answer, Refusal> {
         let _turn = self.calls.acquire().await;
         let first = self.current.load(Relaxed);
         let mut causes = Vec::new();
         let mut statuses = Vec::new();
         for index in (first..self.servers.len()).chain(0..first) {
-            let exchange =
-                Arc::new(Exchange { query: query.clone(), status: OnceLock::new(), encryption: OnceLock::new() });
-            let result = EXCHANGE.scope(exchange.clone(), perform_sr_call(&self.servers[index], call)).await;
-            match result.map_err(|error| refusal(&error, exchange.status.get().copied())) {
+            match self.call_one(&self.servers[index], call).await {
                 Err(Refusal { not_found: None, status, cause }) => {
                     causes.push(cause);
                     statuses.push(status);
                 }
                 result => {
                     self.current.store(index, Relaxed);
-                    let encryption = exchange.encryption.get().copied().unwrap_or(Encryption::Nothing);
-                    return result.map(|schema| Answer { schema, encryption });
+                    return result;
                 }
             }
         }
@@ -168,56 +117,26 @@ impl Client {
         Err(Refusal { not_found: None, status, cause: causes.join("; ") })
     }
 
-    /// A version of a subject, whose name is escaped, even if it is soft-deleted.
-    pub async fn version(&self, subject: &str, version: u32) -> Result<Answer, Refusal> {
-        match version {
-            LATEST => self.call(SrCall::GetLatest(subject), None).await,
-            _ => {
-                self.call(SrCall::GetBySubjectAndVersion(subject, version), Some(("deleted", "true".to_owned()))).await
-            }
+    async fn call_one(&self, server: &str, call: Call<'_>) -> Result<Answer, Refusal> {
+        let request = call.request(&self.network, server).headers(self.headers.clone());
+        let request = match (&self.options.bearer, &self.options.basic) {
+            (Some(token), _) => request.bearer_auth(token),
+            (None, Some((user, password))) => request.basic_auth(user, Some(password)),
+            (None, None) => request,
+        };
+        let request = request.build().map_err(|error| Refusal::from(&*chain(&error)))?;
+        let origin = request.url().origin().ascii_serialization();
+        let response = tokio::time::timeout(DEADLINE, self.exchange(request)).await;
+        match response.unwrap_or_else(|_| Err(format!("no answer in {DEADLINE:?}"))) {
+            Ok(response) => answer::read(&response, &origin),
+            Err(cause) => Err(Refusal::from(&*format!("{origin}: {cause}"))),
         }
     }
-}
 
-fn refusal(error: &SRCError, status: Option<StatusCode>) -> Refusal {
-    let source = error.source();
-    let (not_found, cause) = match source.and_then(|source| source.downcast_ref::<RawError>()) {
-        Some(RawError { error_code: code @ 40400..=40499, message, .. }) => {
-            (Some(*code), format!("{} (error {code})", quote(message)))
+    async fn exchange(&self, request: Request) -> Result<http::Response<Bytes>, String> {
+        if let Some(http) = &self.options.http {
+            return simulated(http, &request).await.map_err(|error| chain(&error));
         }
-        Some(_) => (None, NO_SUCH_PATH.to_owned()),
-        None if error.retriable => (None, source.map(chain).unwrap_or_default()),
-        None => (None, "its answer is not a schema; check the URL".to_owned()),
-    };
-    Refusal { not_found, status, cause }
-}
-
-fn chain(error: &(dyn Error + 'static)) -> String {
-    let causes = std::iter::successors(Some(error), |&error| error.source());
-    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-}
-
-fn quote(text: &str) -> String {
-    text.chars().take(MAX_QUOTE).map(|letter| if letter.is_control() { ' ' } else { letter }).collect()
-}
-
-/// Adds the query and headers, bounds the answer in time and size, and lets only success and 404 through to the converter.
-struct Transport(Option<Http>, HeaderMap);
-
-#[async_trait::async_trait]
-impl Middleware for Transport {
-    async fn handle(
-        &self,
-        mut request: Request,
-        extensions: &mut http::Extensions,
-        next: Next<'_>,
-    ) -> reqwest_middleware::Result<Response> {
-        let beside = EXCHANGE.get();
-        if let Some((name, value)) = &beside.query {
-            request.url_mut().query_pairs_mut().append_pair(name, value);
-        }
-        request.headers_mut().extend(self.1.clone());
-        let origin = request.url().origin().ascii_serialization();
         // A server that wants a client certificate may just hang up, so the cause alone does not always say.
         let advice = match request.url().scheme() {
             "https" => {
@@ -225,43 +144,20 @@ impl Middleware for Transport {
             }
             _ => "check schema.registry.url",
         };
-        let exchange = async {
-            match &self.0 {
-                Some(http) => simulated(http, &request).await.map_err(|error| chain(&error)),
-                None => {
-                    read(next.run(request, extensions).await.map_err(|error| format!("{}; {advice}", chain(&error)))?)
-                        .await
-                }
-            }
-        };
-        let fail = |cause: &dyn fmt::Display| {
-            reqwest_middleware::Error::middleware(io::Error::other(format!("{origin}: {cause}")))
-        };
-        let answer = tokio::time::timeout(DEADLINE, exchange).await;
-        let answer =
-            answer.map_err(|_| fail(&format_args!("no answer in {DEADLINE:?}")))?.map_err(|cause| fail(&cause))?;
-        beside.status.get_or_init(|| answer.status());
-        match answer.status() {
-            status if status.is_success() => Ok(answer.map(|body| digest(body, &beside)).into()),
-            StatusCode::NOT_FOUND => Ok(answer.into()),
-            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-                Err(fail(&format_args!("{status}; {NOT_LET_IN}")))
-            }
-            status => Err(fail(&format_args!("{status}: {}", quote(&String::from_utf8_lossy(answer.body()))))),
-        }
+        read(self.network.execute(request).await.map_err(|error| format!("{}; {advice}", chain(&error)))?).await
     }
 }
 
-/// Takes the rules from an answer, and leaves what the converter can parse. It has no place for the version -1.
-fn digest(body: Bytes, beside: &Exchange) -> Bytes {
-    let Ok(mut answer @ Json::Object(_)) = serde_json::from_slice(&body) else { return body };
-    beside.encryption.get_or_init(|| Encryption::of(&answer));
-    answer["metadata"] = Json::Null;
-    for reference in answer["references"].as_array_mut().into_iter().flatten() {
-        let version = if reference["version"] == -1 { &LATEST.into() } else { &reference["version"] };
-        *reference = json!({"name": reference["name"], "subject": reference["subject"], "version": version});
-    }
-    answer.to_string().into()
+fn base_url(url: &str) -> Result<String, String> {
+    let url = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    // The URL is not quoted, as it may hold a password.
+    let url = url.ok_or("a schema registry URL must look like http://host:8081 or https://host/path")?;
+    Ok(url.as_str().trim_end_matches('/').to_owned())
+}
+
+fn chain(error: &(dyn Error + 'static)) -> String {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 async fn read(mut response: Response) -> Result<http::Response<Bytes>, String> {

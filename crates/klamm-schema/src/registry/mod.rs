@@ -1,6 +1,8 @@
 //! The schema registry: one shared lookup per schema, and the rules for what an answer proves.
 
+mod answer;
 mod cache;
+mod call;
 mod fetch;
 mod history;
 mod http;

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use schema_registry_converter::schema_registry_common::RawRegisteredSchema;
-
-use super::http::{Answer, Client, Refusal};
+use super::answer::{Answer, Refusal, Registered};
+use super::call::Call;
+use super::http::Client;
 use super::schema::{Format, LATEST, Query, Reference, Schema, Supplied, Wanted};
 use crate::SchemaId;
 
@@ -14,12 +13,6 @@ use crate::SchemaId;
 const MAX_REFERENCE_DEPTH: usize = 64;
 
 const MAX_REFERENCES: usize = 1000;
-
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-
-pub(super) fn escape(subject: &str) -> String {
-    utf8_percent_encode(subject, ESCAPED).to_string()
-}
 
 /// A subject with no context of its own is in the context of the schema that mentions it.
 fn qualify(subject: &str, parent: &str) -> String {
@@ -29,13 +22,12 @@ fn qualify(subject: &str, parent: &str) -> String {
     }
 }
 
-fn contents(answer: RawRegisteredSchema, subject: &str) -> Result<Supplied, Refusal> {
+fn contents(answer: Registered, subject: &str) -> Result<Supplied, Refusal> {
     let parent = answer.subject.as_deref().filter(|named| named.starts_with(":.")).unwrap_or(subject);
-    let references = answer.references.into_iter().flatten().map(|reference| Reference {
-        subject: qualify(&reference.subject, parent),
-        name: reference.name,
-        version: reference.version,
-    });
+    let references = answer
+        .references
+        .into_iter()
+        .map(|reference| Reference { subject: qualify(&reference.subject, parent), ..reference });
     Ok(Supplied {
         format: Format::named(answer.schema_type.as_deref()),
         text: answer.schema.ok_or("its answer has no schema; check the URL")?.into(),
@@ -82,7 +74,10 @@ async fn imports(client: &Client, references: Vec<Reference>) -> Result<Vec<(Str
         let Reference { name, subject, version } = reference;
         let place = (subject.clone(), version);
         if !fetched.contains_key(&place) {
-            let schema = client.version(&escape(&subject), version).await.and_then(|it| contents(it.schema, &subject));
+            let schema = client
+                .call(Call::Version { subject: &subject, version })
+                .await
+                .and_then(|it| contents(it.schema, &subject));
             let broken = |refusal: Refusal| {
                 let version = if version == LATEST { "latest".to_owned() } else { version.to_string() };
                 let cause = format!("its reference {name} (subject {subject}, version {version}): {}", refusal.cause);
