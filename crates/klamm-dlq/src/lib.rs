@@ -58,9 +58,9 @@ pub use write::{
 
 #[doc(hidden)]
 pub use {
-    format::{Cause, Envelope, Reason, Scribe, Unreadable, mask_urls, original_headers},
+    format::{Cause, Envelope, Reason, RecordBuilder, Unreadable, mask_urls, original_headers},
     hold_note::{COMMIT_PREFIX, HoldNote},
-    read::{Check, Checker, Checking, Mark, Watch},
+    read::{Check, Checker, Checking, Watch, WatchedLetter},
     runtime::{Backlog, Finished, Ledgers},
     topics::{Finding, Mode, Overrides, Survey, Topics, allowed_topic, check_name, create_command, prepare, survey},
 };

@@ -63,16 +63,16 @@ pub(crate) struct Reader {
     extent: Extent,
     order: Order,
     unopened: VecDeque<usize>,
-    lanes: Vec<Option<Lane>>,
-    /// Lanes whose next record is not yet known.
+    partitions: Vec<Option<PartitionReader>>,
+    /// Partitions whose next record is not yet known.
     due: Vec<usize>,
-    /// The timestamp of every other lane's next record.
+    /// The timestamp of every other partition's next record.
     heads: BinaryHeap<Reverse<(i64, usize)>>,
     /// Offsets that retention removed before they were reached.
     pub lost: u64,
 }
 
-struct Lane {
+struct PartitionReader {
     feed: Feed,
     open: Option<OpenBatch>,
     head: Option<Stored>,
@@ -85,7 +85,7 @@ struct OpenBatch {
     _lease: Lease,
 }
 
-impl Lane {
+impl PartitionReader {
     /// Cancel-safe.
     async fn next_event(&mut self, is_shared: bool) -> Event {
         if !is_shared {
@@ -109,7 +109,7 @@ impl Reader {
         Self {
             client: client.clone(),
             unopened: (0..extent.ranges.len()).filter(|index| !extent.ranges[*index].is_empty()).collect(),
-            lanes: extent.ranges.iter().map(|_| None).collect(),
+            partitions: extent.ranges.iter().map(|_| None).collect(),
             extent,
             order,
             due: Vec::new(),
@@ -126,67 +126,70 @@ impl Reader {
     /// Cancel-safe.
     pub async fn next(&mut self) -> Result<Option<Stored>> {
         loop {
-            self.open_lanes();
+            self.open_partitions();
             let Some(&index) = self.due.last() else { break };
             match self.advance(index).await? {
                 Some(timestamp) => self.heads.push(Reverse((timestamp, index))),
-                None => self.lanes[index] = None,
+                None => self.partitions[index] = None,
             }
             self.due.pop();
         }
         let Some(Reverse((_, index))) = self.heads.pop() else { return Ok(None) };
         self.due.push(index);
-        Ok(self.lanes[index].as_mut().and_then(|lane| lane.head.take()))
+        Ok(self.partitions[index].as_mut().and_then(|partition| partition.head.take()))
     }
 
     /// Takes back the record last given, and frees its batch, for a caller who must first read something else.
     pub fn put_back(&mut self, stored: Stored) {
         let index = stored.partition as usize;
         self.extent.ranges[index].start = stored.offset();
-        if let Some(lane) = &mut self.lanes[index] {
-            lane.open = None;
-            lane.feed.rewind(Position::at(stored.offset()));
+        if let Some(partition) = &mut self.partitions[index] {
+            partition.open = None;
+            partition.feed.rewind(Position::at(stored.offset()));
         }
     }
 
-    fn open_lanes(&mut self) {
+    fn open_partitions(&mut self) {
         let width = if self.client.is_shared { 1 } else { WIDTH };
         while (self.order == Order::OldestFirst || self.due.len() + self.heads.len() < width)
             && let Some(index) = self.unopened.pop_front()
         {
-            let partition = TopicPartition::new(self.extent.topic.clone(), index as i32);
-            let feed = self.client.fetcher.open_range(partition, self.extent.id, self.extent.ranges[index].clone());
-            self.lanes[index] = Some(Lane { feed, open: None, head: None });
+            let name = TopicPartition::new(self.extent.topic.clone(), index as i32);
+            let feed = self.client.fetcher.open_range(name, self.extent.id, self.extent.ranges[index].clone());
+            self.partitions[index] = Some(PartitionReader { feed, open: None, head: None });
             self.due.push(index);
         }
     }
 
-    /// Finds a lane's next record and gives its timestamp. A lane ends when its position does, since the last offset
+    /// Finds a partition's next record and gives its timestamp. A partition ends when its position does, since the last offset
     /// may hold a marker, or nothing.
     async fn advance(&mut self, index: usize) -> Result<Option<i64>> {
-        let (Some(lane), range) = (&mut self.lanes[index], &mut self.extent.ranges[index]) else { return Ok(None) };
+        let (Some(partition), range) = (&mut self.partitions[index], &mut self.extent.ranges[index]) else {
+            return Ok(None);
+        };
         let name = || TopicPartition::new(self.extent.topic.clone(), index as i32);
         while !range.is_empty() {
-            if let Some(OpenBatch { batch, cursor, next_offset, .. }) = &mut lane.open {
+            if let Some(OpenBatch { batch, cursor, next_offset, .. }) = &mut partition.open {
                 match batch.next(cursor).transpose().map_err(|error| error.about(name()))? {
                     Some(slot) if range.contains(&slot.offset) => {
                         range.start = slot.offset + 1;
-                        let head = lane.head.insert(Stored { partition: index as i32, batch: batch.clone(), slot });
+                        let head =
+                            partition.head.insert(Stored { partition: index as i32, batch: batch.clone(), slot });
                         return Ok(Some(head.record().timestamp));
                     }
                     Some(_) => {}
                     None => {
                         range.start = range.start.max(*next_offset);
-                        lane.open = None;
+                        partition.open = None;
                     }
                 }
                 continue;
             }
             let stalled = |_| KafkaError::new(ErrorKind::Network, format_args!("{} sends no records", name()));
-            match tokio::time::timeout(STALL, lane.next_event(self.client.is_shared)).await.map_err(stalled)? {
+            match tokio::time::timeout(STALL, partition.next_event(self.client.is_shared)).await.map_err(stalled)? {
                 Event::Batch(raw) => {
                     let batch = raw.open(self.client.batch_limit).map_err(|error| error.about(name()))?;
-                    lane.open = Some(OpenBatch {
+                    partition.open = Some(OpenBatch {
                         cursor: batch.cursor(),
                         next_offset: raw.next_offset(),
                         _lease: self.client.budget.opened().charge(batch.size()),

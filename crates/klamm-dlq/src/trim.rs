@@ -6,7 +6,7 @@ use klamm_client::produce::Producer;
 
 use crate::client::{Client, Dlq, Extent, Target};
 use crate::error::Result;
-use crate::format::{LetterId, Scribe, Stamp};
+use crate::format::{LetterId, RecordBuilder, Stamp};
 use crate::ledger::Ledger;
 use crate::letter::Facts;
 use crate::reader::{Order, Reader};
@@ -97,10 +97,10 @@ async fn mark(client: &Client, topics: &Topics, trimmed: &Extent, ledger: &str) 
     let producer = Producer::new(&client.cluster, &client.budget)?;
     let destination = producer.topic(ledger).await?;
     let writer = producer.writer();
-    let mut scribe = Scribe::new(topics.group(), topics.retry());
+    let mut builder = RecordBuilder::new(topics.group(), topics.retry());
     for (partition, range) in (0..).zip(&trimmed.ranges).filter(|(_, range)| !range.is_empty()) {
         let kept = LetterId { topic_id: trimmed.id, partition, offset: range.end };
-        writer.send(&destination, partition, scribe.trimmed(kept, client.cluster.env().now_ms()), 0);
+        writer.send(&destination, partition, builder.trimmed(kept, client.cluster.env().now_ms()), 0);
     }
     flush(&writer).await
 }

@@ -51,7 +51,7 @@ impl Payment {
 /// One partition's totals. It has one writer at a time and a cache line of its own, so threads cost each other nothing.
 #[derive(Default)]
 #[repr(align(128))]
-struct Lane {
+struct PartitionTotals {
     handled: AtomicI64,
     checksum: AtomicI64,
     out_of_order: AtomicI64,
@@ -63,7 +63,7 @@ pub struct Tally {
     good: i64,
     latency: bool,
     first_record_ns: OnceLock<i64>,
-    lanes: Vec<Lane>,
+    by_partition: Vec<PartitionTotals>,
 }
 
 impl Tally {
@@ -73,7 +73,7 @@ impl Tally {
             good: env("RACE_GOOD").parse().expect("RACE_GOOD is a number"),
             latency: std::env::var("RACE_LATENCY").is_ok_and(|value| value == "1"),
             first_record_ns: OnceLock::new(),
-            lanes: std::iter::repeat_with(Lane::default).take(partitions).collect(),
+            by_partition: std::iter::repeat_with(PartitionTotals::default).take(partitions).collect(),
         }
     }
 
@@ -86,20 +86,20 @@ impl Tally {
         sent_ns: impl FnOnce() -> Option<&'a [u8]>,
     ) {
         self.first_record_ns.get_or_init(now_ns);
-        let lane = &self.lanes[partition as usize];
+        let totals = &self.by_partition[partition as usize];
         if self.latency {
             let sent = sent_ns().and_then(|bytes| bytes.try_into().ok()).expect("an 8-byte sent-ns header");
-            lane.latencies.lock().unwrap().push(now_ns() - i64::from_be_bytes(sent));
+            totals.latencies.lock().unwrap().push(now_ns() - i64::from_be_bytes(sent));
         }
         let add = |total: &AtomicI64, amount| total.store(total.load(Relaxed) + amount, Relaxed);
-        add(&lane.out_of_order, i64::from(offset < lane.next_offset.load(Relaxed)));
-        lane.next_offset.store(offset + 1, Relaxed);
-        add(&lane.checksum, std::hint::black_box(payment).checksum());
-        add(&lane.handled, 1);
+        add(&totals.out_of_order, i64::from(offset < totals.next_offset.load(Relaxed)));
+        totals.next_offset.store(offset + 1, Relaxed);
+        add(&totals.checksum, std::hint::black_box(payment).checksum());
+        add(&totals.handled, 1);
     }
 
     pub fn done(&self) -> bool {
-        self.sum(|lane| &lane.handled) >= self.good
+        self.sum(|totals| &totals.handled) >= self.good
     }
 
     /// Stops the clock and prints the result line. Call it after the final commit.
@@ -107,22 +107,22 @@ impl Tally {
         let first = *self.first_record_ns.get().expect("a handled record");
         let seconds = (now_ns() - first) as f64 / 1e9;
         let mut latencies = Vec::new();
-        for lane in &self.lanes {
-            let all = lane.latencies.lock().unwrap();
+        for totals in &self.by_partition {
+            let all = totals.latencies.lock().unwrap();
             latencies.extend_from_slice(&all[all.len() * 3 / 10..]);
         }
         latencies.sort_unstable();
         let [p50, p99] = [50, 99].map(|percent| latencies.get(latencies.len() * percent / 100).copied().unwrap_or(0));
-        let (handled, checksum) = (self.sum(|lane| &lane.handled), self.sum(|lane| &lane.checksum));
-        let out_of_order = self.sum(|lane| &lane.out_of_order);
+        let (handled, checksum) = (self.sum(|totals| &totals.handled), self.sum(|totals| &totals.checksum));
+        let out_of_order = self.sum(|totals| &totals.out_of_order);
         println!(
             "{{\"handled\":{handled},\"checksum\":{checksum},\"out_of_order\":{out_of_order},\"seconds\":{seconds},\
              \"first_record_ns\":{first},\"p50_ns\":{p50},\"p99_ns\":{p99}}}"
         );
     }
 
-    fn sum(&self, total: impl Fn(&Lane) -> &AtomicI64) -> i64 {
-        self.lanes.iter().map(|lane| total(lane).load(Relaxed)).sum()
+    fn sum(&self, total: impl Fn(&PartitionTotals) -> &AtomicI64) -> i64 {
+        self.by_partition.iter().map(|totals| total(totals).load(Relaxed)).sum()
     }
 }
 

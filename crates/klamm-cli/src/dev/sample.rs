@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use klamm_client::admin::{NewTopic, create_topic};
 use klamm_client::batch::RecordRef;
-use klamm_dlq::{Cause, Mode, Origin, Overrides, Reason, Scribe, Topics, prepare};
+use klamm_dlq::{Cause, Mode, Origin, Overrides, Reason, RecordBuilder, Topics, prepare};
 use klamm_schema::{SchemaId, Verdict};
 use klamm_testkit::{Cluster, Message, Schema};
 use serde_json::json;
@@ -31,7 +31,8 @@ pub async fn write(cluster: &Cluster, client: &klamm_client::cluster::Cluster) -
     let (dlq, topic_id) = (topics.dlq().unwrap_or_default(), client.topic(TOPIC).await?.id);
     let id = SchemaId::from(cluster.registry().register("payments-value", Schema::avro(SCHEMA)).id.cast_unsigned());
     let Payloads { registry, mut format, .. } = Payloads::new(&cluster.config())?;
-    let (registry, mut scribe) = (registry.context("the cluster has no registry")?, Scribe::new(GROUP, topics.retry()));
+    let (registry, mut builder) =
+        (registry.context("the cluster has no registry")?, RecordBuilder::new(GROUP, topics.retry()));
 
     for number in 0..PAYMENTS {
         let (account, is_refund) = (format!("a-{}", number % 30), number % 97 == 5);
@@ -60,7 +61,7 @@ pub async fn write(cluster: &Cluster, client: &klamm_client::cluster::Cluster) -
         let record = RecordRef { offset, timestamp, ..RecordRef::default() };
         let origin = Origin::of(record, TOPIC.into(), topic_id, partition);
         let cause = Cause { reason, error: Some(&error), error_type: "", source: None, schema_id: Some(&id), attempts };
-        let letter = scribe.dead_letter(record, &origin, None, &cause, timestamp);
+        let letter = builder.dead_letter(record, &origin, None, &cause, timestamp);
         let headers = letter.headers.iter().chain(letter.optional_headers);
         let letter =
             headers.fold(message, |letter, (name, value)| letter.with_header(String::from_utf8_lossy(name), value));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use klamm_dlq::{Client, Error, Filter, Letter, Mark, Result, State, Summary, Target, Watch};
+use klamm_dlq::{Client, Error, Filter, Letter, Result, State, Summary, Target, Watch, WatchedLetter};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::task::yield_now;
@@ -124,7 +124,7 @@ struct Draft {
     watch: Watch,
     index: Arc<Index>,
     /// One for each row.
-    marks: Vec<Mark>,
+    watched: Vec<WatchedLetter>,
     summary: Summary,
     is_changed: bool,
     is_sorted: bool,
@@ -168,7 +168,7 @@ impl Task {
             *kept = Some(Draft {
                 watch: dlq.watch(self.filter.clone()),
                 index: Arc::new(Index::new(dlq, self.filter != Filter::default())),
-                marks: Vec::new(),
+                watched: Vec::new(),
                 summary: Summary::default(),
                 is_changed: true,
                 is_sorted: true,
@@ -177,10 +177,10 @@ impl Task {
         let (total, limit) = (draft.watch.unread(), self.settings.max_letters);
         let _turn = if total > LONG_PASS { LONG_PASSES.acquire().await.ok() } else { None };
         while draft.has_room(limit)
-            && let Some((letter, mark)) = draft.watch.next().await?
+            && let Some((letter, watched)) = draft.watch.next().await?
         {
-            draft.add(&letter, mark);
-            if draft.marks.len() % STRIDE == 1 {
+            draft.add(&letter, watched);
+            if draft.watched.len() % STRIDE == 1 {
                 self.status.send_modify(|status| status.progress = (total - draft.watch.unread(), total));
                 yield_now().await;
             }
@@ -198,9 +198,9 @@ impl Task {
         if std::mem::take(&mut draft.is_changed) {
             let index = Arc::make_mut(&mut draft.index);
             index.dlq = draft.watch.dlq().clone();
-            let rows = index.rows.iter().zip(&draft.marks);
+            let rows = index.rows.iter().zip(&draft.watched);
             index.uncertain =
-                rows.filter(|(row, mark)| mark.is_uncertain && row.state == State::Pending).count() as u64;
+                rows.filter(|(row, watched)| watched.is_uncertain && row.state == State::Pending).count() as u64;
             index.sum_up(now_ms());
         }
         let (index, unread) = (Some(draft.index.clone()), draft.watch.unread());
@@ -215,7 +215,7 @@ impl Draft {
         Arc::make_mut(&mut self.index)
     }
 
-    fn add(&mut self, letter: &Letter, mark: Mark) {
+    fn add(&mut self, letter: &Letter, watched: WatchedLetter) {
         let kind = self.summary.add(letter);
         let new_kind = self.summary.groups().get(self.index.kinds.len()).map(Into::into);
         let has_mixed_kind = self.summary.is_full();
@@ -231,9 +231,9 @@ impl Draft {
             source: self.edit().source(&facts),
             state: letter.state(),
         };
-        let last = self.index.rows.last().zip(self.marks.last());
-        self.is_sorted &= last.is_none_or(|(last, last_mark)| order(last, last_mark) < order(&row, &mark));
-        self.marks.push(mark);
+        let last = self.index.rows.last().zip(self.watched.last());
+        self.is_sorted &= last.is_none_or(|(last, last_watched)| order(last, last_watched) < order(&row, &watched));
+        self.watched.push(watched);
         let index = self.edit();
         index.kinds.extend(new_kind);
         index.has_mixed_kind = has_mixed_kind;
@@ -247,9 +247,9 @@ impl Draft {
             return;
         }
         let rows = std::mem::take(&mut self.edit().rows);
-        let mut both: Vec<_> = rows.into_iter().zip(std::mem::take(&mut self.marks)).collect();
-        both.sort_by_key(|(row, mark)| order(row, mark));
-        (self.edit().rows, self.marks) = both.into_iter().unzip();
+        let mut both: Vec<_> = rows.into_iter().zip(std::mem::take(&mut self.watched)).collect();
+        both.sort_by_key(|(row, watched)| order(row, watched));
+        (self.edit().rows, self.watched) = both.into_iter().unzip();
     }
 
     fn restate(&mut self) {
@@ -257,16 +257,16 @@ impl Draft {
             return;
         }
         self.is_changed = true;
-        for (row, mark) in Arc::make_mut(&mut self.index).rows.iter_mut().zip(&self.marks) {
+        for (row, watched) in Arc::make_mut(&mut self.index).rows.iter_mut().zip(&self.watched) {
             if row.state != State::Recovered {
-                row.state = self.watch.state(*mark, row.partition, row.offset);
+                row.state = self.watch.state(*watched, row.partition, row.offset);
             }
         }
     }
 
     /// Where the index is full and there is more to read, closed letters give way.
     fn has_room(&mut self, limit: usize) -> bool {
-        if self.marks.len() < limit || self.watch.unread() == 0 {
+        if self.watched.len() < limit || self.watch.unread() == 0 {
             return true;
         }
         self.restate();
@@ -277,7 +277,7 @@ impl Draft {
             return false;
         }
         let mut rows = self.index.rows.iter();
-        self.marks.retain(|_| rows.next().is_some_and(is_open));
+        self.watched.retain(|_| rows.next().is_some_and(is_open));
         let index = self.edit();
         index.rows.retain(is_open);
         index.dropped += closed as u64;
@@ -285,6 +285,6 @@ impl Draft {
     }
 }
 
-fn order(row: &Row, mark: &Mark) -> (i64, (i32, i64)) {
-    (mark.rank, row.place())
+fn order(row: &Row, watched: &WatchedLetter) -> (i64, (i32, i64)) {
+    (watched.rank, row.place())
 }

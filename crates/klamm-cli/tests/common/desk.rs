@@ -6,7 +6,7 @@ use std::ops::{Deref, Range};
 use klamm_client::admin::delete_records;
 use klamm_client::batch::{Compression, HeaderBuf, RecordRef};
 use klamm_client::partition::TopicPartition;
-use klamm_dlq::{Cause, Mode, Origin, Overrides, Reason, Scribe, Topics, prepare};
+use klamm_dlq::{Cause, Mode, Origin, Overrides, Reason, RecordBuilder, Topics, prepare};
 use support::{Job, Kafka, Message, Payment, is_rskafka, unique};
 
 use super::{Ran, Running, Shell};
@@ -27,7 +27,7 @@ pub struct Desk {
     compression: Compression,
     partitions: i64,
     source: Origin,
-    scribe: Scribe,
+    builder: RecordBuilder,
 }
 
 impl Deref for Desk {
@@ -57,8 +57,8 @@ impl Desk {
             (kafka.client().env().now_ms() - HOUR_MS, kafka.client().topic(&job.topic).await.unwrap().id);
         let topic = job.topic.as_str().into();
         let source = Origin::of(RecordRef { timestamp: epoch, ..RecordRef::default() }, topic, topic_id, 0);
-        let scribe = Scribe::new(&job.group, topics.retry());
-        Self { job, shell, epoch, compression: Compression::None, partitions: partitions.into(), source, scribe }
+        let builder = RecordBuilder::new(&job.group, topics.retry());
+        Self { job, shell, epoch, compression: Compression::None, partitions: partitions.into(), source, builder }
     }
 
     /// A DLQ with the letters from 0 to `count`.
@@ -97,13 +97,13 @@ impl Desk {
         let (partition, offset) = ((number % self.partitions) as i32, number / self.partitions);
         let (mut origin, now) = (self.source.clone(), self.epoch + number);
         (origin.partition, origin.offset) = (partition, offset);
-        let (mut headers, mut scribe) = (HeaderBuf::default(), self.scribe.clone());
+        let (mut headers, mut builder) = (HeaderBuf::default(), self.builder.clone());
         record.headers.iter().for_each(|(name, value)| headers.push(name, value.as_deref()));
         let (id, headers) = (self.payments.registered.id, headers.as_headers());
         let schema_id = record.value.as_ref().is_some_and(|value| value.starts_with(&[0])).then_some(&id as _);
         let cause = Cause { reason, error: Some(&error), error_type: "", source: None, schema_id, attempts: 1 };
         let bare = RecordRef { offset, timestamp: 0, append_time: false, key: None, value: None, headers };
-        let written = scribe.dead_letter(bare, &origin, None, &cause, now);
+        let written = builder.dead_letter(bare, &origin, None, &cause, now);
         let mut letter = record.on(partition).with_timestamp(now);
         let owned =
             |(name, value): (&[u8], Option<&[u8]>)| (str::from_utf8(name).unwrap().into(), value.map(Into::into));

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use klamm::prelude::*;
 use klamm_client::batch::RecordRef;
-use klamm_dlq::{Cause, Mode, Origin, Overrides, Reason, Scribe, Topics, prepare};
+use klamm_dlq::{Cause, Mode, Origin, Overrides, Reason, RecordBuilder, Topics, prepare};
 use serde_json::json;
 use support::{Action, Api, Job, Kafka, Message, Payment, eventually};
 use tokio::sync::watch;
@@ -98,7 +98,7 @@ fn no_route(payment: &str) -> String {
 async fn earlier_letters(job: &Job, earlier: i64, now: i64) {
     let topics = Topics::derive(&job.topic, &job.group, &Overrides::default(), Mode::Replayable, &[]).unwrap();
     prepare(job.kafka.client(), &topics).await.unwrap();
-    let (mut scribe, mut random) = (Scribe::new(&job.group, topics.retry()), fastrand::Rng::with_seed(3));
+    let (mut builder, mut random) = (RecordBuilder::new(&job.group, topics.retry()), fastrand::Rng::with_seed(3));
     let topic_id = job.kafka.client().topic(&job.topic).await.unwrap().id;
     let mut times: Vec<_> = (0..earlier).map(|_| random.f64().powf(0.75)).collect();
     times.sort_by(f64::total_cmp);
@@ -118,7 +118,7 @@ async fn earlier_letters(job: &Job, earlier: i64, now: i64) {
         let origin = Origin::of(bare, "payments".into(), topic_id, partition);
         let schema_id = Some(&job.payments.registered.id as _);
         let cause = Cause { reason, error: Some(&error), error_type: "", source: None, schema_id, attempts: 1 };
-        let written = scribe.dead_letter(bare, &origin, None, &cause, time);
+        let written = builder.dead_letter(bare, &origin, None, &cause, time);
         let add = |letter: Message, (name, value)| letter.with_header(String::from_utf8_lossy(name), value);
         let record = job.good(number.abs()).on(partition).with_timestamp(time);
         written.headers.iter().chain(written.optional_headers).fold(record, add)

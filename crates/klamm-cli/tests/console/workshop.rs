@@ -9,7 +9,7 @@ use klamm::prelude::*;
 use klamm_client::admin::delete_records;
 use klamm_client::batch::RecordRef;
 use klamm_client::partition::TopicPartition;
-use klamm_dlq::{Cause, Mode, Origin, Overrides, Reason, Scribe, Topics, prepare};
+use klamm_dlq::{Cause, Mode, Origin, Overrides, Reason, RecordBuilder, Topics, prepare};
 use serde_json::json;
 use support::{Action, Job, Kafka, Outage, Schema};
 use tokio::sync::watch;
@@ -84,7 +84,7 @@ async fn create(job: &Job) {
 
 /// Letter N has payment N, and lies in partition N modulo 3. The first failed at `time`, and each other a second later.
 async fn post(job: &Job, numbers: std::ops::Range<i64>, time: i64, has_avro_keys: bool) {
-    let mut scribe = Scribe::new(&job.group, topics(job).retry());
+    let mut builder = RecordBuilder::new(&job.group, topics(job).retry());
     let topic_id = job.kafka.client().topic(&job.topic).await.unwrap().id;
     let schema_id = std::env::var("SCHEMA_ID").map_or(job.payments.registered.id, |id| id.parse().unwrap());
     let keys = job.kafka.registry().register(&format!("{}-key", job.topic), Schema::avro(KEY_SCHEMA));
@@ -103,7 +103,7 @@ async fn post(job: &Job, numbers: std::ops::Range<i64>, time: i64, has_avro_keys
             schema_id: Some(&schema_id),
             attempts: 1,
         };
-        let written = scribe.dead_letter(source, &origin, None, &cause, timestamp);
+        let written = builder.dead_letter(source, &origin, None, &cause, timestamp);
 
         let mut letter = job.good(number).on(partition).with_timestamp(timestamp);
         letter.value.as_mut().unwrap()[1..5].copy_from_slice(&schema_id.to_be_bytes());

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::call::{Answer, BACKOFF, exchange};
 use super::link::Link;
-use super::machine::{Lane, Machine, Output};
+use super::machine::{ConnectionRole, Machine, Output};
 use super::member::Command;
 use super::rules::Rules;
 use super::{Event, Events, Member, Release};
@@ -33,7 +33,7 @@ pub(super) fn spawn(cluster: &Cluster, rules: Rules) -> (Member, Events, oneshot
     let (admit, admission) = oneshot::channel();
     let link = || Link::new(cluster, &rules.group);
     let member = Member { commands: command_sender, trouble: trouble_receiver, reader: link() };
-    let lines = Lane::BOTH.map(|_| Line { link: link(), call: None });
+    let lines = ConnectionRole::BOTH.map(|_| Line { link: link(), call: None });
     let (cluster, env) = (cluster.clone(), cluster.env());
     env.spawn_io(async move {
         let machine = Machine::new(rules.clone(), cluster.env().random(), Instant::now());
@@ -44,7 +44,7 @@ pub(super) fn spawn(cluster: &Cluster, rules: Rules) -> (Member, Events, oneshot
     (member, Events(event_receiver), admission)
 }
 
-/// A lane's connection, and the call that is in flight on it.
+/// One connection, and the call that is in flight on it.
 struct Line {
     link: Arc<Link>,
     call: Option<BoxFuture<'static, Result<Answer>>>,
@@ -85,11 +85,11 @@ impl Driver {
             tokio::select! {
                 biased;
                 answer = finish(&mut rebalance.call) => {
-                    self.machine.answered(Instant::now(), Lane::Rebalance, answer);
+                    self.machine.answered(Instant::now(), ConnectionRole::Rebalance, answer);
                     // Partitions that were added during a rebalance can be acted on only after it.
                     self.show_metadata();
                 }
-                answer = finish(&mut steady.call) => self.machine.answered(Instant::now(), Lane::Steady, answer),
+                answer = finish(&mut steady.call) => self.machine.answered(Instant::now(), ConnectionRole::Steady, answer),
                 _ = finish(&mut self.release) => self.machine.released(Instant::now()),
                 () = finish(&mut lookup) => self.show_metadata(),
                 Ok(()) = changes.changed() => self.show_metadata(),
@@ -104,12 +104,12 @@ impl Driver {
     }
 
     fn start_calls(&mut self, now: Instant) {
-        for (lane, line) in Lane::BOTH.into_iter().zip(&mut self.lines) {
+        for (role, line) in ConnectionRole::BOTH.into_iter().zip(&mut self.lines) {
             // The broker answers a connection in order, so an abandoned call takes its connection with it.
-            if line.call.is_some() && !self.machine.awaits(lane) {
+            if line.call.is_some() && !self.machine.awaits(role) {
                 *line = Line { link: Link::new(&self.cluster, &self.rules.group), call: None };
             }
-            if let Some(call) = self.machine.next_call(now, lane) {
+            if let Some(call) = self.machine.next_call(now, role) {
                 line.call = Some(Box::pin(exchange(line.link.clone(), self.rules.clone(), call)));
             }
         }

@@ -2,10 +2,10 @@
 //!
 //! Records in this format outlive the release that wrote them, so nothing here may change its meaning.
 
+mod builder;
 mod envelope;
 mod id;
 mod mask;
-mod scribe;
 mod stamp;
 #[cfg(test)]
 mod tests;
@@ -15,10 +15,10 @@ mod words;
 
 use klamm_client::batch::{HeaderBuf, Headers};
 
+pub use self::builder::{Cause, RecordBuilder};
 pub use self::envelope::Envelope;
 pub use self::id::{LetterId, Origin};
 pub use self::mask::mask_urls;
-pub use self::scribe::{Cause, Scribe};
 pub(crate) use self::stamp::Stamp;
 pub use self::unreadable::Unreadable;
 pub use self::words::{Action, Reason};

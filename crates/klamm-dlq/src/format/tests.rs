@@ -80,16 +80,16 @@ const COMMON: [&str; 10] = [
     "dlq.timestamp=2026-01-01T00:00:00.123Z",
 ];
 
-fn scribe() -> Scribe {
-    Scribe::new("notifier", Some("payments.notifier.retry"))
+fn builder() -> RecordBuilder {
+    RecordBuilder::new("notifier", Some("payments.notifier.retry"))
 }
 
 #[test]
 fn a_dead_letter_never_changes() {
     let (own, causes) = (buffer(&[("a", "1"), ("dlq.redrives", "99")]), chain(&["one", "two", "three", "four"]));
     let cause = Cause { source: Some(&causes), schema_id: Some(&17), ..cause(&"amount must be positive") };
-    let mut scribe = scribe();
-    let letter = scribe.dead_letter(record(&own), &origin(), None, &cause, NOW);
+    let mut builder = builder();
+    let letter = builder.dead_letter(record(&own), &origin(), None, &cause, NOW);
     assert_eq!((letter.timestamp, letter.key, letter.value), (NOW, Some(&b"k"[..]), Some(&b"\xff"[..])));
     assert!(letter.headers.encoded().starts_with(b"\x02a\x021\x30dlq.escaped.dlq.redrives\x0499\x16dlq.version\x021"));
     assert_eq!(letter.optional_headers.len(), 2);
@@ -108,7 +108,7 @@ fn a_dead_letter_never_changes() {
 
 #[test]
 fn a_redrive_its_parked_copy_and_its_marker_never_change() {
-    let (none, mut scribe) = (HeaderBuf::default(), scribe());
+    let (none, mut builder) = (HeaderBuf::default(), builder());
     let redrive = Envelope {
         action: Some(Action::Redrive),
         origin: Some(origin()),
@@ -123,20 +123,20 @@ fn a_redrive_its_parked_copy_and_its_marker_never_change() {
     };
     let first = "dlq.first.failure=2026-01-01T00:00:00.000Z";
     let lineage = ["dlq.redrives=1", "dlq.previous=AAAAAAAAAAAAAAAAAAAAAQ:3:7", "dlq.edited=true"];
-    let copy = stored(scribe.entry(Some(record(&none)), &redrive, NOW));
+    let copy = stored(builder.entry(Some(record(&none)), &redrive, NOW));
     let by = ["dlq.operator=oncall", "dlq.note=fixed"];
     assert_eq!(lines(&copy), [&COMMON[..], &["dlq.action=redrive", first], &lineage, &by].concat());
     assert_eq!(Envelope::read(copy.as_headers()).unwrap(), redrive);
 
-    let parked = stored(scribe.park(record(&none), &origin(), Some(&redrive), &cause(&"early"), NOW, NOW + 1000));
+    let parked = stored(builder.park(record(&none), &origin(), Some(&redrive), &cause(&"early"), NOW, NOW + 1000));
     let park = ["dlq.action=park", "dlq.due=1767225601123", first, "dlq.attempts=1"];
     assert_eq!(lines(&parked), [&COMMON[..], &park, &lineage, &["dlq.error.type=Refusal", "dlq.error=early"]].concat());
 
     let parked = Envelope::read(parked.as_headers()).unwrap();
-    let again = lines(&stored(scribe.dead_letter(record(&none), &origin(), Some(&parked), &cause(&"late"), NOW)));
+    let again = lines(&stored(builder.dead_letter(record(&none), &origin(), Some(&parked), &cause(&"late"), NOW)));
     assert_eq!(again[COMMON.len()..][..6], [&["dlq.reason=rejected", first, "dlq.attempts=2"][..], &lineage].concat());
 
-    let done = scribe.done(&parked, NOW).unwrap();
+    let done = builder.done(&parked, NOW).unwrap();
     assert_eq!((done.key, done.value), (None, None));
     assert_eq!(lines(&stored(done)), [&COMMON[..], &["dlq.action=done", first], &lineage].concat());
 
@@ -170,16 +170,16 @@ fn headers_stay_under_4_kib_through_twenty_rounds_of_huge_errors() {
     let origin =
         Origin { topic: name.as_str().into(), partition: i32::MAX, offset: i64::MAX, timestamp: i64::MIN, ..origin() };
     let previous = Some(LetterId { partition: i32::MAX, offset: i64::MAX, ..letter_id() });
-    let (mut scribe, mut own) = (Scribe::new(&huge, Some(&name)), HeaderBuf::default());
+    let (mut builder, mut own) = (RecordBuilder::new(&huge, Some(&name)), HeaderBuf::default());
     let mut envelope = Envelope::default();
     for round in 1..=20 {
-        let letter = stored(scribe.dead_letter(record(&own), &origin, Some(&envelope), &cause, NOW));
-        let parked = stored(scribe.park(record(&own), &origin, Some(&envelope), &cause, NOW, i64::MAX));
+        let letter = stored(builder.dead_letter(record(&own), &origin, Some(&envelope), &cause, NOW));
+        let parked = stored(builder.park(record(&own), &origin, Some(&envelope), &cause, NOW, i64::MAX));
         original_headers(letter.as_headers(), &mut own);
         envelope = Envelope::read(letter.as_headers()).unwrap();
         (envelope.action, envelope.previous, envelope.edited) = (Some(Action::Redrive), previous, true);
         (envelope.operator, envelope.note) = (Some(huge.clone()), Some(huge.clone()));
-        let copy = stored(scribe.entry(Some(record(&own)), &envelope, NOW));
+        let copy = stored(builder.entry(Some(record(&own)), &envelope, NOW));
         for headers in [&letter, &parked, &copy] {
             assert!(headers.as_headers().encoded().len() < 4096);
         }
@@ -192,12 +192,12 @@ fn headers_stay_under_4_kib_through_twenty_rounds_of_huge_errors() {
 fn any_headers_come_back_exactly() {
     let names: [&[u8]; 7] = [b"a", b"", b"\xff", b"dlq.", b"dlq.action", b"dlq.escaped.dlq.version", b"dlq"];
     let values: [Option<&[u8]>; 4] = [None, Some(b""), Some(b"\xff"), Some(b"7")];
-    let (mut random, mut scribe, mut back) = (fastrand::Rng::with_seed(1), scribe(), HeaderBuf::default());
+    let (mut random, mut builder, mut back) = (fastrand::Rng::with_seed(1), builder(), HeaderBuf::default());
     for _ in 0..2000 {
         let mut own = HeaderBuf::default();
         (0..random.usize(..6)).for_each(|_| own.push(random.choice(names).unwrap(), random.choice(values).unwrap()));
         let origin = Origin { partition: random.i32(0..3), append_time: random.bool(), ..origin() };
-        let letter = stored(scribe.dead_letter(record(&own), &origin, None, &cause(&"no"), NOW));
+        let letter = stored(builder.dead_letter(record(&own), &origin, None, &cause(&"no"), NOW));
         original_headers(letter.as_headers(), &mut back);
         assert_eq!(back, own);
         let stamp = Stamp::read(letter.as_headers());
@@ -210,14 +210,14 @@ fn a_clone_of_a_dead_letter_is_a_redrive_and_a_bare_record_is_ordinary() {
     let earlier = Envelope { redrives: 1, previous: Some(letter_id()), ..Envelope::default() };
     let none = HeaderBuf::default();
     let letter =
-        stored(scribe().dead_letter(record(&none), &origin(), Some(&earlier), &cause(&io::ErrorKind::Other), NOW));
+        stored(builder().dead_letter(record(&none), &origin(), Some(&earlier), &cause(&io::ErrorKind::Other), NOW));
     let clone = Envelope::read(letter.as_headers()).unwrap();
-    assert!(clone.is_copy() && scribe().done(&clone, NOW).is_some());
+    assert!(clone.is_copy() && builder().done(&clone, NOW).is_some());
     assert_eq!((clone.origin, clone.redrives, clone.attempts, clone.previous), (Some(origin()), 2, 0, None));
 
     let bare = Envelope::read(buffer(&[("a", "1"), ("dlq.future", "x")]).as_headers()).unwrap();
     assert_eq!(bare, Envelope::default());
-    assert!(bare.is_copy() && scribe().done(&bare, NOW).is_none());
+    assert!(bare.is_copy() && builder().done(&bare, NOW).is_none());
 }
 
 #[test]

@@ -5,7 +5,7 @@ use klamm_client::produce::Outgoing;
 use uuid::Uuid;
 
 use super::Book;
-use crate::format::{Action, Cause, Envelope, LetterId, Origin, Reason, Scribe, Stamp};
+use crate::format::{Action, Cause, Envelope, LetterId, Origin, Reason, RecordBuilder, Stamp};
 use crate::state::State;
 
 const DLQ: Uuid = Uuid::from_u128(9);
@@ -45,7 +45,7 @@ impl World {
         let record = RecordRef { offset: 0, timestamp: 0, append_time: false, key: None, value: None, headers };
         let cause =
             Cause { reason: Reason::Panic, error: None, error_type: "", source: None, schema_id: None, attempts: 1 };
-        let write = |origin| stored(Scribe::new(group, None).dead_letter(record, origin, copy, &cause, 0));
+        let write = |origin| stored(RecordBuilder::new(group, None).dead_letter(record, origin, copy, &cause, 0));
         self.dlq.push(origin.as_ref().map(write).unwrap_or_default());
         let (redrives, offset) = (copy.map_or(0, |copy| copy.redrives), self.dlq.len() as i64 - 1);
         let is_same = |letter: &&mut Modelled| {
@@ -62,13 +62,14 @@ impl World {
     /// Does one thing that the letter's state allows.
     fn act(&mut self, index: usize, random: &mut fastrand::Rng) {
         let Modelled { group, ref origin, redrives, ref offsets, state } = self.letters[index];
-        let (origin, offset, mut scribe) = (origin.clone(), *random.choice(offsets).unwrap(), Scribe::new(group, None));
+        let (origin, offset, mut builder) =
+            (origin.clone(), *random.choice(offsets).unwrap(), RecordBuilder::new(group, None));
         let previous = Some(id(DLQ, offset));
         let marker =
             Envelope { origin: origin.clone(), redrives, previous, first_failure: Some(0), ..Envelope::default() };
         let copy = Envelope { redrives: redrives + 1, ..marker.clone() };
         let mut entry = |action, entry: &Envelope| {
-            stored(scribe.entry(None, &Envelope { action: Some(action), ..entry.clone() }, 0))
+            stored(builder.entry(None, &Envelope { action: Some(action), ..entry.clone() }, 0))
         };
         let is_open = matches!(state, State::Pending | State::Discarded | State::Sent);
         let (written, state) = match (random.u8(..8), state) {
@@ -77,7 +78,7 @@ impl World {
             (2, _) if is_open && origin.is_some() => (entry(Action::Redrive, &copy), State::Queued),
             // Another tool clones the letter.
             (3, _) if is_open && origin.is_some() => (self.dlq[offset as usize].clone(), State::Queued),
-            (4, State::Queued | State::FailedAgain) => (stored(scribe.done(&copy, 0).unwrap()), State::Recovered),
+            (4, State::Queued | State::FailedAgain) => (stored(builder.done(&copy, 0).unwrap()), State::Recovered),
             (5, State::Queued | State::FailedAgain) => {
                 self.letters[index].state = State::FailedAgain;
                 return self.fail(group, origin, Some(&copy));
@@ -139,7 +140,7 @@ fn states_after(story: &str) -> Vec<State> {
         RecordRef { offset: 0, timestamp: 0, append_time: false, key: None, value: None, headers: Headers::default() };
     let cause =
         Cause { reason: Reason::Panic, error: None, error_type: "", source: None, schema_id: None, attempts: 1 };
-    let mut scribe = Scribe::new("g", None);
+    let mut builder = RecordBuilder::new("g", None);
     let mut letters: Vec<HeaderBuf> = Vec::new();
     let mut book = Book::new(DLQ);
     let mut copy = Envelope::default();
@@ -154,17 +155,23 @@ fn states_after(story: &str) -> Vec<State> {
         };
         let entry = match event {
             'f' | 'a' => {
-                letters.push(stored(scribe.dead_letter(record, &origin, (event == 'a').then_some(&copy), &cause, now)));
+                letters.push(stored(builder.dead_letter(
+                    record,
+                    &origin,
+                    (event == 'a').then_some(&copy),
+                    &cause,
+                    now,
+                )));
                 continue;
             }
             'r' => {
                 copy = marker(Action::Redrive);
-                scribe.entry(None, &copy, now)
+                builder.entry(None, &copy, now)
             }
-            'd' => scribe.entry(None, &marker(Action::Discard), now),
-            's' => scribe.entry(None, &marker(Action::Sent), now),
-            'o' => scribe.done(&Envelope { first_failure: None, ..copy.clone() }, now).unwrap(),
-            _ => scribe.done(&copy, now).unwrap(),
+            'd' => builder.entry(None, &marker(Action::Discard), now),
+            's' => builder.entry(None, &marker(Action::Sent), now),
+            'o' => builder.done(&Envelope { first_failure: None, ..copy.clone() }, now).unwrap(),
+            _ => builder.done(&copy, now).unwrap(),
         };
         book.enter(&Stamp::read(entry.headers)).unwrap();
     }

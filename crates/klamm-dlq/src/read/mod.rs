@@ -16,4 +16,4 @@ pub use self::history::Histories;
 pub use self::pending::Pending;
 pub use self::scan::{Passed, Scan};
 pub use self::summary::{ErrorGroup, Summary};
-pub use self::watch::{Mark, Watch};
+pub use self::watch::{Watch, WatchedLetter};

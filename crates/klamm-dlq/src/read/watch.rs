@@ -27,7 +27,7 @@ pub struct Watch {
 
 /// What [`Watch::state`] needs to know of a letter.
 #[derive(Clone, Copy)]
-pub struct Mark {
+pub struct WatchedLetter {
     key: Key,
     /// The latest timestamp in its partition up to it. A scan gives letters in the order of this, partition and offset.
     pub rank: i64,
@@ -118,7 +118,7 @@ impl Watch {
     }
 
     /// The next letter of this pass, oldest first.
-    pub async fn next(&mut self) -> Result<Option<(Letter, Mark)>> {
+    pub async fn next(&mut self) -> Result<Option<(Letter, WatchedLetter)>> {
         while let Some((letter, key)) = self.scan.next_keyed().await? {
             self.reached[letter.id.partition as usize] = letter.id.offset + 1;
             let stamp = Stamp::read(letter.record().headers);
@@ -129,7 +129,7 @@ impl Watch {
                     && self.filter.admits_letter(&letter).await?
             {
                 let rank = self.scan.latest[letter.id.partition as usize];
-                return Ok(Some((letter, Mark { key, rank, is_uncertain: self.scan.last.is_uncertain })));
+                return Ok(Some((letter, WatchedLetter { key, rank, is_uncertain: self.scan.last.is_uncertain })));
             }
         }
         self.reached = self.scan.dlq.extent.ranges.iter().map(|range| range.end).collect();
@@ -142,10 +142,10 @@ impl Watch {
     }
 
     /// The present state of a letter that was given at this place.
-    pub fn state(&mut self, mark: Mark, partition: i32, offset: i64) -> State {
+    pub fn state(&mut self, watched: WatchedLetter, partition: i32, offset: i64) -> State {
         let book = &mut self.scan.ledger.book;
         let place = book.place(LetterId { topic_id: self.scan.dlq.extent.id, partition, offset });
-        book.state(mark.key).max(book.state(place))
+        book.state(watched.key).max(book.state(place))
     }
 
     /// As [`Passed::expired`](super::Passed::expired).

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use crate::client::extent;
-use crate::format::{Action, Envelope, Scribe};
+use crate::format::{Action, Envelope, RecordBuilder};
 
 /// The last version of Produce that names a topic and not its id.
 const BY_NAME: i16 = 12;
@@ -65,7 +65,7 @@ impl Intent {
         let note = Some("closes an interrupted run".to_owned());
         let entry = Envelope { action: Some(Action::Done), note, ..Envelope::default() };
         let mut batch = BatchBuilder::new();
-        batch.push(now_ms, None, None, Scribe::new("", None).entry(None, &entry, now_ms).headers);
+        batch.push(now_ms, None, None, RecordBuilder::new("", None).entry(None, &entry, now_ms).headers);
         let batch = batch.finish(Compression::None);
         let sequence = self.producer.map_or(Sequence::NONE, |(producer_id, epoch)| Sequence {
             producer_id,

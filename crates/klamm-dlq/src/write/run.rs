@@ -16,7 +16,7 @@ use super::pace::Pace;
 use super::{Job, Outcome, Outcomes, Selection, Signature, Tally};
 use crate::client::{Client, Dlq};
 use crate::error::{Error, Result};
-use crate::format::{Action, Envelope, LetterId, Scribe, name};
+use crate::format::{Action, Envelope, LetterId, RecordBuilder, name};
 use crate::ledger::Key;
 use crate::letter::{Facts, Format, Letter};
 use crate::topics::{self, Role, Shape};
@@ -45,8 +45,8 @@ pub struct Run<'a> {
     producer: Producer,
     writer: Writer,
     destinations: BTreeMap<String, Destination>,
-    /// The group and retry topic of the last letter, and their scribe.
-    scribe: (String, Option<String>, Scribe),
+    /// The group and retry topic of the last letter, and their builder.
+    builder: (String, Option<String>, RecordBuilder),
     /// The letters and bytes sent since the last flush.
     unsettled: (usize, usize),
     /// The `sent` markers that wait for their copies to be acknowledged.
@@ -94,7 +94,7 @@ impl Dlq {
             writer: producer.writer(),
             producer,
             destinations: BTreeMap::new(),
-            scribe: (String::new(), None, Scribe::new("", None)),
+            builder: (String::new(), None, RecordBuilder::new("", None)),
             unsettled: (0, 0),
             markers: Vec::new(),
             written: 0,
@@ -199,17 +199,18 @@ impl Run<'_> {
             ..Envelope::default()
         };
         let (group, partition) = (facts.group.unwrap_or_default(), letter.id().partition);
-        if (self.scribe.0.as_str(), self.scribe.1.as_deref()) != (group, facts.retry_topic) {
-            self.scribe = (group.into(), facts.retry_topic.map(Into::into), Scribe::new(group, facts.retry_topic));
+        if (self.builder.0.as_str(), self.builder.1.as_deref()) != (group, facts.retry_topic) {
+            self.builder =
+                (group.into(), facts.retry_topic.map(Into::into), RecordBuilder::new(group, facts.retry_topic));
         }
-        let scribe = &mut self.scribe.2;
+        let builder = &mut self.builder.2;
         match (self.selection.redrive(), to) {
             (_, Some(to)) => {
                 send_bare(&self.writer, &to, record, letter, facts, now);
                 let mut headers = HeaderBuf::default();
                 entry.action = Some(Action::Sent);
                 entry.note.get_or_insert_with(|| format!("to {}", to.name()));
-                let marker = scribe.entry(is_repaired.then_some(record), &entry, now);
+                let marker = builder.entry(is_repaired.then_some(record), &entry, now);
                 headers.extend(marker.headers);
                 headers.push(name::SENT_TO, Some(to.name().as_bytes()));
                 if is_repaired {
@@ -220,12 +221,12 @@ impl Run<'_> {
             }
             (Some(_), None) => {
                 (entry.action, entry.redrives) = (Some(Action::Redrive), facts.redrives.saturating_add(1));
-                self.writer.send(&ledger, partition, scribe.entry(Some(record), &entry, now), 0);
+                self.writer.send(&ledger, partition, builder.entry(Some(record), &entry, now), 0);
                 self.copies.keys.push(key);
             }
             (None, None) => {
                 entry.action = Some(Action::Discard);
-                self.writer.send(&ledger, partition, scribe.entry(None, &entry, now), 0);
+                self.writer.send(&ledger, partition, builder.entry(None, &entry, now), 0);
             }
         }
         let bytes = [record.key, record.value, Some(record.headers.encoded())].into_iter().flatten().map(<[u8]>::len);

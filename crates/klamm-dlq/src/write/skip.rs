@@ -8,7 +8,7 @@ use super::Signature;
 use super::run::flush;
 use crate::client::{Client, Extent};
 use crate::error::{Error, Result};
-use crate::format::{Action, Envelope, LetterId, Origin, Scribe};
+use crate::format::{Action, Envelope, LetterId, Origin, RecordBuilder};
 use crate::letter::Letter;
 use crate::reader::{Order, Reader};
 use crate::state::State;
@@ -66,8 +66,8 @@ impl Client {
         let entry = Envelope { action: Some(Action::Skip), origin, operator, note, ..Envelope::default() };
         let producer = Producer::new(&self.cluster, &self.budget)?;
         let (destination, writer) = (producer.topic(retry).await?, producer.writer());
-        let mut scribe = Scribe::new(topics.group(), Some(retry));
-        writer.send(&destination, partition, scribe.entry(None, &entry, self.cluster.env().now_ms()), 0);
+        let mut builder = RecordBuilder::new(topics.group(), Some(retry));
+        writer.send(&destination, partition, builder.entry(None, &entry, self.cluster.env().now_ms()), 0);
         flush(&writer).await
     }
 

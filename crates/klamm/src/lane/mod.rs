@@ -29,7 +29,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use klamm_client::budget::Lease;
 use klamm_client::partition::{Position, TopicPartition};
-use klamm_dlq::{COMMIT_PREFIX, Envelope, Scribe};
+use klamm_dlq::{COMMIT_PREFIX, Envelope, RecordBuilder};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -129,7 +129,7 @@ pub(crate) struct Lane {
     is_void: AtomicBool,
     letters: Outlet,
     output: Arc<Outlet>,
-    scribe: Mutex<Scribe>,
+    scribe: Mutex<RecordBuilder>,
     operator: Mutex<Option<Held>>,
     pause: Mutex<Option<Pause>>,
     probe_turn: tokio::sync::Mutex<()>,
@@ -156,7 +156,7 @@ impl Lane {
             is_void: false.into(),
             letters: runtime.outlet(&source.destinations),
             output: Arc::new(runtime.outlet(&[])),
-            scribe: Mutex::new(Scribe::new(&runtime.spec.source.group, source.topics.retry())),
+            scribe: Mutex::new(RecordBuilder::new(&runtime.spec.source.group, source.topics.retry())),
             operator: Mutex::default(),
             pause: Mutex::default(),
             probe_turn: tokio::sync::Mutex::default(),

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::output::Output;
 use super::phase::{Classic, Phase};
-use super::state::{FIRST_GAP, Lane, Life, Machine, Sent};
+use super::state::{ConnectionRole, FIRST_GAP, Life, Machine, Sent};
 use super::tenures::TopicKey;
 use crate::config::Assignor;
 use crate::error::{Error, ErrorKind, Result};
@@ -60,11 +60,11 @@ impl Machine {
         }
         if let Life::Leaving { .. } = self.life {
             // A first join is answered at once, with the id to leave under.
-            let awaits_id = self.member.is_empty() && self.awaits(Lane::Rebalance);
+            let awaits_id = self.member.is_empty() && self.awaits(ConnectionRole::Rebalance);
             if self.rules.instance_id.is_some() || self.member.is_empty() && !awaits_id {
                 self.life = Life::Ended;
             } else if !awaits_id {
-                self.slots[Lane::Rebalance as usize].in_flight = None;
+                self.slots[ConnectionRole::Rebalance as usize].in_flight = None;
             }
         }
     }
@@ -84,7 +84,7 @@ impl Machine {
     }
 
     pub(super) fn rebalance_call(&mut self) -> Option<Call> {
-        let is_committing = self.slots[Lane::Steady as usize].in_flight.is_some_and(|sent| sent.is_commit);
+        let is_committing = self.slots[ConnectionRole::Steady as usize].in_flight.is_some_and(|sent| sent.is_commit);
         let classic = self.classic.as_mut()?;
         match &mut classic.phase {
             Phase::Stable => classic.must_audit.then_some(Call::Describe),

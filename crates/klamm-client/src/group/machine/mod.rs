@@ -1,7 +1,7 @@
 //! Membership and commits as one state machine, with no I/O.
 //!
-//! It is told the time, the coordinator's answers and the runtime's wishes. It is asked for its next call on each
-//! [`Lane`], for its outputs and for its next deadline.
+//! It is told the time, the coordinator's answers and the runtime's wishes. It is asked for its next call in each
+//! [`ConnectionRole`], for its outputs and for its next deadline.
 
 mod classic;
 mod commits;
@@ -28,8 +28,8 @@ use uuid::Uuid;
 use self::commits::Commits;
 pub(super) use self::output::Output;
 use self::phase::Classic;
+pub(super) use self::state::{ConnectionRole, Machine};
 use self::state::{FIRST_GAP, Life, Sent};
-pub(super) use self::state::{Lane, Machine};
 use self::tenures::Tenures;
 use super::call::{Answer, BACKOFF, Call, is_loud};
 use super::payload::NO_GENERATION;
@@ -77,20 +77,20 @@ impl Machine {
         self.classic_tick(now);
     }
 
-    pub fn next_call(&mut self, now: Instant, lane: Lane) -> Option<Call> {
-        let slot = &self.slots[lane as usize];
+    pub fn next_call(&mut self, now: Instant, role: ConnectionRole) -> Option<Call> {
+        let slot = &self.slots[role as usize];
         if slot.in_flight.is_some() || slot.not_before.is_some_and(|not_before| now < not_before) {
             return None;
         }
         let is_classic = self.classic.is_some();
-        let call = match (self.life, lane) {
-            (Life::Ended, _) | (Life::Leaving { .. }, Lane::Rebalance) => None,
-            (Life::Leaving { .. }, Lane::Steady) if is_classic => self.classic_leave(),
-            (Life::Leaving { .. }, Lane::Steady) => Some(self.consumer_leave()),
-            (_, Lane::Rebalance) => self.rebalance_call(),
-            (_, Lane::Steady) if now < self.beat_at => self.commit_call(),
-            (_, Lane::Steady) if is_classic => self.classic_heartbeat(),
-            (_, Lane::Steady) => Some(self.consumer_heartbeat()),
+        let call = match (self.life, role) {
+            (Life::Ended, _) | (Life::Leaving { .. }, ConnectionRole::Rebalance) => None,
+            (Life::Leaving { .. }, ConnectionRole::Steady) if is_classic => self.classic_leave(),
+            (Life::Leaving { .. }, ConnectionRole::Steady) => Some(self.consumer_leave()),
+            (_, ConnectionRole::Rebalance) => self.rebalance_call(),
+            (_, ConnectionRole::Steady) if now < self.beat_at => self.commit_call(),
+            (_, ConnectionRole::Steady) if is_classic => self.classic_heartbeat(),
+            (_, ConnectionRole::Steady) => Some(self.consumer_heartbeat()),
         }?;
         let sent = Sent {
             at: now,
@@ -98,12 +98,12 @@ impl Machine {
             is_knock: self.life == Life::Starting,
             is_current: !self.is_rebalancing(),
         };
-        self.slots[lane as usize].in_flight = Some(sent);
+        self.slots[role as usize].in_flight = Some(sent);
         Some(call)
     }
 
-    pub fn answered(&mut self, now: Instant, lane: Lane, answer: Result<Answer>) {
-        let Some(sent) = self.slots[lane as usize].in_flight.take() else { return };
+    pub fn answered(&mut self, now: Instant, role: ConnectionRole, answer: Result<Answer>) {
+        let Some(sent) = self.slots[role as usize].in_flight.take() else { return };
         let outcome = match answer {
             Ok(Answer::Commit(response)) => self.on_commit(now, &response),
             Ok(answer) if matches!(self.life, Life::Leaving { .. }) => self.on_answer_while_leaving(sent, answer),
@@ -122,7 +122,7 @@ impl Machine {
         }
         self.commits.sweep(&self.tenures);
 
-        let slot = &mut self.slots[lane as usize];
+        let slot = &mut self.slots[role as usize];
         let Err(error) = outcome else {
             (slot.failures, self.trouble) = (0, None);
             return;

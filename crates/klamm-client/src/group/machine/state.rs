@@ -27,12 +27,12 @@ pub(super) const FIRST_GAP: Duration = Duration::from_millis(50);
 /// A join can block its connection for minutes. Heartbeats go on beside it, so that a member which keeps working
 /// through a rebalance still notices when it has been cut off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::group) enum Lane {
+pub(in crate::group) enum ConnectionRole {
     Rebalance,
     Steady,
 }
 
-impl Lane {
+impl ConnectionRole {
     pub const BOTH: [Self; 2] = [Self::Rebalance, Self::Steady];
 }
 
@@ -83,9 +83,9 @@ pub(in crate::group) struct Machine {
 }
 
 impl Machine {
-    /// Whether the call last made on `lane` still matters.
-    pub fn awaits(&self, lane: Lane) -> bool {
-        self.slots[lane as usize].in_flight.is_some()
+    /// Whether the call last made in `role` still matters.
+    pub fn awaits(&self, role: ConnectionRole) -> bool {
+        self.slots[role as usize].in_flight.is_some()
     }
 
     pub(super) fn expiry(&self) -> Option<Instant> {
@@ -104,7 +104,7 @@ impl Machine {
     }
 
     pub(super) fn outdate_heartbeat(&mut self) {
-        if let Some(sent) = &mut self.slots[Lane::Steady as usize].in_flight {
+        if let Some(sent) = &mut self.slots[ConnectionRole::Steady as usize].in_flight {
             sent.is_current = false;
         }
     }
@@ -145,7 +145,7 @@ impl Machine {
         self.life = Life::Ended;
     }
 
-    /// Acts on an error about the member or the coordinator. Returns it, for the lane to back off.
+    /// Acts on an error about the member or the coordinator. Returns it, for its connection to back off.
     pub(super) fn on_error(&mut self, now: Instant, code: ResponseError, detail: Option<&str>) -> Result<()> {
         if is_fence(code) && (code != ResponseError::GroupIdNotFound || self.generation > 0) {
             if code == ResponseError::UnknownMemberId && self.classic.is_some() {

@@ -24,7 +24,7 @@ const PARTITIONS: i32 = 6;
 struct Harness {
     machine: Machine,
     now: Instant,
-    /// What is in flight on each lane, and since when.
+    /// What is in flight on each connection, and since when.
     calls: [Option<(Call, Instant)>; 2],
     /// What the coordinator answers with.
     assignor: &'static str,
@@ -87,13 +87,13 @@ impl Harness {
             self.take(output);
         }
         assert!(self.live.is_empty() || self.now < self.accepted + SESSION, "owns partitions past its session");
-        for lane in Lane::BOTH.into_iter().filter(|&lane| !self.machine.awaits(lane)) {
-            self.calls[lane as usize] = None;
+        for role in ConnectionRole::BOTH.into_iter().filter(|&role| !self.machine.awaits(role)) {
+            self.calls[role as usize] = None;
         }
-        for lane in Lane::BOTH {
-            if let Some(call) = self.machine.next_call(self.now, lane) {
+        for role in ConnectionRole::BOTH {
+            if let Some(call) = self.machine.next_call(self.now, role) {
                 self.check(&call);
-                assert!(self.calls[lane as usize].replace((call, self.now)).is_none(), "two calls on one lane");
+                assert!(self.calls[role as usize].replace((call, self.now)).is_none(), "two calls on one role");
             }
         }
     }
@@ -130,7 +130,7 @@ impl Harness {
         match call {
             Call::Join(request) => {
                 assert!(self.revoking.is_empty(), "rejoined before the release");
-                assert!(!matches!(self.call(Lane::Steady), Some(Call::Commit(_))), "a join races a commit");
+                assert!(!matches!(self.call(ConnectionRole::Steady), Some(Call::Commit(_))), "a join races a commit");
                 let claims = Subscription::decode(&request.protocols[0].metadata).unwrap().owned;
                 assert!(claims.iter().map(|it| &it.partition).eq(self.live.keys()));
             }
@@ -142,7 +142,7 @@ impl Harness {
             }
             Call::Commit(request) => {
                 assert!(
-                    matches!(self.call(Lane::Rebalance), None | Some(Call::Describe)),
+                    matches!(self.call(ConnectionRole::Rebalance), None | Some(Call::Describe)),
                     "a commit races a rebalance"
                 );
                 assert_eq!(request.generation_id_or_member_epoch, self.settled);
@@ -155,13 +155,13 @@ impl Harness {
         }
     }
 
-    fn call(&self, lane: Lane) -> Option<&Call> {
-        self.calls[lane as usize].as_ref().map(|(call, _)| call)
+    fn call(&self, role: ConnectionRole) -> Option<&Call> {
+        self.calls[role as usize].as_ref().map(|(call, _)| call)
     }
 
-    /// Answers the call on `lane`, if there is one: with success, or with `error`.
-    fn answer(&mut self, lane: Lane, error: Option<ResponseError>) {
-        let Some((call, sent)) = self.calls[lane as usize].take() else { return };
+    /// Answers the call in `role`, if there is one: with success, or with `error`.
+    fn answer(&mut self, role: ConnectionRole, error: Option<ResponseError>) {
+        let Some((call, sent)) = self.calls[role as usize].take() else { return };
         let code = error.map_or(0, |error| error.code());
         let is_heartbeat = matches!(call, Call::Heartbeat(_));
         if error.is_none() && !matches!(call, Call::Describe | Call::Commit(_))
@@ -219,16 +219,16 @@ impl Harness {
             Call::Leave { .. } => Answer::Leave(code),
             Call::Count { .. } => unreachable!("another member leads"),
         };
-        self.reply(lane, Ok(answer));
+        self.reply(role, Ok(answer));
     }
 
-    fn cut(&mut self, lane: Lane) {
-        self.reply(lane, Err(Error::new(ErrorKind::Network, "cut")));
+    fn cut(&mut self, role: ConnectionRole) {
+        self.reply(role, Err(Error::new(ErrorKind::Network, "cut")));
     }
 
-    fn reply(&mut self, lane: Lane, answer: Result<Answer>) {
-        self.calls[lane as usize] = None;
-        self.machine.answered(self.now, lane, answer);
+    fn reply(&mut self, role: ConnectionRole, answer: Result<Answer>) {
+        self.calls[role as usize] = None;
+        self.machine.answered(self.now, role, answer);
         self.turn();
     }
 
@@ -242,21 +242,28 @@ impl Harness {
     fn run_for(&mut self, duration: Duration) {
         let end = self.now + duration;
         while self.now < end {
-            match Lane::BOTH.into_iter().find(|&lane| self.call(lane).is_some()) {
-                Some(lane) => self.answer(lane, None),
+            match ConnectionRole::BOTH.into_iter().find(|&role| self.call(role).is_some()) {
+                Some(role) => self.answer(role, None),
                 None => self.sleep(),
             }
         }
-        Lane::BOTH.into_iter().for_each(|lane| self.answer(lane, None));
+        ConnectionRole::BOTH.into_iter().for_each(|role| self.answer(role, None));
     }
 
     /// The coordinator has a new assignment, and the next heartbeat hears of it.
     fn rebalance_to(&mut self, target: &[i32]) {
         (self.target, self.generation) = (target.iter().copied().collect(), self.generation + 1);
-        while !matches!(self.call(Lane::Steady), Some(Call::Heartbeat(_) | Call::Reconcile(_))) {
-            if self.call(Lane::Steady).is_some() { self.answer(Lane::Steady, None) } else { self.sleep() }
+        while !matches!(self.call(ConnectionRole::Steady), Some(Call::Heartbeat(_) | Call::Reconcile(_))) {
+            if self.call(ConnectionRole::Steady).is_some() {
+                self.answer(ConnectionRole::Steady, None)
+            } else {
+                self.sleep()
+            }
         }
-        self.answer(Lane::Steady, self.machine.classic.is_some().then_some(ResponseError::RebalanceInProgress));
+        self.answer(
+            ConnectionRole::Steady,
+            self.machine.classic.is_some().then_some(ResponseError::RebalanceInProgress),
+        );
     }
 
     fn release(&mut self) {

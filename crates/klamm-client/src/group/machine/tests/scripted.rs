@@ -1,5 +1,5 @@
+use ConnectionRole::{Rebalance, Steady};
 use GroupProtocol::{Classic, Consumer};
-use Lane::{Rebalance, Steady};
 use ResponseError::*;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 
@@ -16,7 +16,7 @@ fn settled(protocol: GroupProtocol) -> Harness {
 fn a_first_join_and_a_leave_wait_for_no_timer() {
     for protocol in [Classic, Consumer] {
         let mut group = Harness::new(protocol, None);
-        [Rebalance, Rebalance, Steady].into_iter().for_each(|lane| group.answer(lane, None));
+        [Rebalance, Rebalance, Steady].into_iter().for_each(|role| group.answer(role, None));
         assert_eq!(group.owned(), [0, 1, 2]);
         group.leave();
         group.answer(Steady, None);
@@ -70,7 +70,7 @@ fn an_error_about_a_replaced_generation_is_ignored() {
     let mut group = settled(Classic);
     group.rebalance_to(&[0, 1, 2]);
     group.sleep();
-    [Rebalance, Rebalance].into_iter().for_each(|lane| group.answer(lane, None));
+    [Rebalance, Rebalance].into_iter().for_each(|role| group.answer(role, None));
     assert!(matches!(group.call(Steady), Some(Call::Heartbeat(request)) if request.generation_id == 1));
     group.answer(Steady, Some(IllegalGeneration));
     assert_eq!((group.lost, group.owned()), (0, vec![0, 1, 2]));

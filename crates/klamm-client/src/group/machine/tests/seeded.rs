@@ -23,10 +23,10 @@ fn promises_hold_through_any_faults_and_the_member_recovers() {
         let mut group = Harness::new(protocol, (seed % 3 == 0).then_some("one"));
         let (mut tenures, mut commits) = (Vec::new(), Vec::new());
         for _ in 0..300 {
-            let lane = Lane::BOTH[random.usize(..2)];
+            let role = ConnectionRole::BOTH[random.usize(..2)];
             match random.u8(..24) {
-                0 => group.cut(lane),
-                1 | 2 => group.answer(lane, random.choice(ERRORS)),
+                0 => group.cut(role),
+                1 | 2 => group.answer(role, random.choice(ERRORS)),
                 3 | 4 => group.release(),
                 5 => {
                     group.target = (0..PARTITIONS).filter(|_| random.bool()).collect();
@@ -44,7 +44,7 @@ fn promises_hold_through_any_faults_and_the_member_recovers() {
                         commits.push((tenure.partition.partition, group.commit(tenure)));
                     }
                 }
-                _ => group.answer(lane, None),
+                _ => group.answer(role, None),
             }
         }
 

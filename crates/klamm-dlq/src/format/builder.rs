@@ -33,7 +33,7 @@ pub struct Cause<'a> {
 
 /// Turns records into dead letters and ledger entries for one group.
 #[derive(Clone, Debug)]
-pub struct Scribe {
+pub struct RecordBuilder {
     /// The headers that are the same on every record.
     constant: HeaderBuf,
     /// The header that tells the retry topic from a later one of its name.
@@ -49,8 +49,8 @@ pub struct Scribe {
     name: Vec<u8>,
 }
 
-impl Scribe {
-    /// A scribe for `group`, whose redrives go to `retry_topic`.
+impl RecordBuilder {
+    /// A builder for `group`, whose redrives go to `retry_topic`.
     pub fn new(group: &str, retry_topic: Option<&str>) -> Self {
         let mut constant = Sheet::default();
         constant.word(name::VERSION, VERSION);
