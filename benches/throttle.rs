@@ -2,6 +2,7 @@
 //!
 //! It prints the table of `docs/throttle.md`, and draws `throttle.svg` in cargo's `target/tmp`.
 
+#[allow(dead_code, reason = "some of its downstreams serve only the tests")]
 #[path = "../crates/klamm/tests/it/downstream.rs"]
 mod downstream;
 
