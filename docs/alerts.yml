@@ -4,7 +4,7 @@ groups:
   - name: klamm
     rules:
       - alert: KlammDeadLettersPending
-        # Every member of a group reports the whole queue, and so does the console.
+        # One member of a group reports the whole queue, and so does the console.
         expr: max by (group, topic, dlq) (klamm_dead_letters_pending) > 0
         for: 5m
         labels:

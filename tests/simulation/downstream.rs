@@ -47,10 +47,11 @@ struct Running<'a>(&'a World, &'a Process, Option<Scope>);
 
 impl<'a> Running<'a> {
     fn start(world: &'a World, process: &'a Arc<Process>, records: &[Record<Item>]) -> Self {
-        // Redriven and parked records run beside those of their partition.
-        let is_live = |it: &&Record<Item>| it.redrives() == 0 && !matches!(nature(world, it), Nature::Early(_));
+        // A partition that was added has no retry or parked partition of its own, so its copies run with another's.
+        let is_live = |it: &Record<Item>| it.redrives() == 0 && !matches!(nature(world, it), Nature::Early(_));
+        let takes_turns = |it: &&Record<Item>| is_live(it) || it.partition() < world.setup.partitions;
         let key = |it: &Record<Item>| it.key().filter(|_| world.setup.is_by_key()).map(|key| key[0]);
-        let scope = records.iter().find(is_live).map(|it| (it.partition(), key(it)));
+        let scope = records.iter().find(takes_turns).map(|it| (it.partition(), key(it)));
         let running = &mut world.downstream.lock().running;
         if let Some((rival, _)) =
             running.iter().find(|(it, other)| scope.is_some() && *other == scope && !it.is_killed())

@@ -113,7 +113,9 @@ async fn stop_broker(world: &World) -> Option<()> {
 
 async fn refuse_writes(world: &World) -> Option<()> {
     let topic = world.pick(&[DLQ, DLQ, DLQ, RETRY, OUTPUT, "t.g.parked.2s"]);
-    let error = world.pick(&[NotEnoughReplicas, TopicAuthorizationFailed, UnknownTopicOrPartition, MessageTooLarge]);
+    let errors = [NotEnoughReplicas, TopicAuthorizationFailed, UnknownTopicOrPartition, MessageTooLarge];
+    // Output that is too large is its record's fault, and makes a dead letter.
+    let error = world.pick(&errors[..errors.len() - usize::from(topic == OUTPUT)]);
     tracing::info!(topic, %error);
     world.network.lock().unwritable.insert(topic.into(), error);
     sleep(a_while(world)).await;

@@ -52,27 +52,43 @@ async fn run(world: &World, name: &str, rate: Option<f64>) -> klamm_dlq::Result<
 }
 
 /// Every dead letter is listed once, none was redriven twice, and each is closed or at the cap.
+///
+/// A record whose commit was lost can fail anew after its letter has recovered. As after a rewind, that is another letter.
 pub async fn check_ledger(world: &World) {
+    let header = |message: &Message, name| message.header_text(name).unwrap().to_owned();
+    let time = |message: &Message, name| header(message, name).parse::<jiff::Timestamp>().unwrap().as_millisecond();
     let identity = |message: &Message| {
-        ["dlq.original.partition", "dlq.original.offset", "dlq.redrives"]
-            .map(|name| message.header_text(name).unwrap().to_owned())
+        ["dlq.original.partition", "dlq.original.offset", "dlq.redrives"].map(|name| header(message, name))
     };
+    let ledger = world.cluster.records(RETRY);
+    let entries = |action| ledger.iter().filter(move |entry| entry.header_text("dlq.action") == Some(action));
+    let recoveries: Vec<_> = entries("done")
+        .filter(|entry| entry.header_text("dlq.original.offset").is_some())
+        .map(|entry| (identity(entry), time(entry, "dlq.timestamp")))
+        .collect();
+    let recoveries_before = |identity: &[String; 3], failed_ms| {
+        recoveries.iter().filter(|(recovered, at)| recovered[..2] == identity[..2] && *at < failed_ms).count()
+    };
+
     let mut copies = BTreeSet::new();
-    for copy in world.cluster.records(RETRY).iter().filter(|it| it.header_text("dlq.action") == Some("redrive")) {
-        if !copies.insert(identity(copy)) {
+    for copy in entries("redrive") {
+        if !copies.insert((identity(copy), recoveries_before(&identity(copy), time(copy, "dlq.first.failure")))) {
             world.complain(format!("the letter of {:?} was redriven twice", identity(copy)));
         }
     }
     world.count("redriven", copies.len() as u64);
 
     let mut unlisted: BTreeSet<_> = world.cluster.records(DLQ).iter().map(identity).collect();
+    let mut listed = BTreeSet::new();
     let mut scan = open(world, "operator").await.unwrap().scan(Filter::default());
     while let Some(letter) = scan.next().await.unwrap() {
         let (facts, state) = (letter.facts(), letter.state());
         let origin = facts.origin.unwrap();
         let identity = [origin.partition.to_string(), origin.offset.to_string(), facts.redrives.to_string()];
         let is_closed = matches!(state, State::Recovered | State::FailedAgain) || facts.redrives == MAX_REDRIVES;
-        if !unlisted.remove(&identity) || !is_closed {
+        unlisted.remove(&identity);
+        let is_first = listed.insert((identity.clone(), recoveries_before(&identity, facts.first_failure.unwrap())));
+        if !is_first || !is_closed {
             world.complain(format!("the letter of {identity:?} is {state}, or is listed twice"));
         }
     }

@@ -39,6 +39,17 @@ async fn a_commit_that_arrives_after_its_successor_does_not_leave_the_group_behi
     assert_eq!(cluster.committed("g", "t", 0), Some(2));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_redriven_record_of_an_unknown_schema_settles_though_the_throttle_outlasts_the_registrys_answer() {
+    let pipeline = Pipeline::group("g").consume("t", avro::<i64>()).for_each(async |_| Ok(()));
+    let (cluster, handle) = start(pipeline.rate_limit(0.25)).await;
+    cluster.send("t", [Message::new(vec![0, 0, 0, 0, 99, 14])]);
+    sleep(MINUTE).await;
+    assert_eq!(cluster.redrive("t", "g").await, 1);
+    sleep(MINUTE).await;
+    assert_eq!(handle.status().counts.dead_lettered(), 2);
+}
+
 /// Stops partition 0 within a batch that fills the budget. Partition 1 must flow, and 0 must lose nothing by it.
 async fn another_partition_flows(pipeline: Pipeline, stop: impl FnOnce(&Handle), go_on: impl FnOnce(&Handle)) {
     let (cluster, handle) = start(pipeline).await;

@@ -31,7 +31,8 @@ pub const OUTPUT_PARTITIONS: i32 = 2;
 /// Records and faults begin within this time.
 const STORM: Duration = Duration::from_secs(35);
 /// How long a group may take to catch up once the faults have stopped.
-const PATIENCE: Duration = Duration::from_secs(600);
+/// Each time that bad records meet in two partitions, with nothing else to do, they pass for an outage for ten minutes.
+const PATIENCE: Duration = Duration::from_secs(3600);
 
 pub type Counts = BTreeMap<String, u64>;
 

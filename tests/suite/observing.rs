@@ -99,7 +99,10 @@ async fn a_paused_partition_is_live_and_shows_its_true_lag_and_its_distance_to_t
 async fn series_do_not_pile_up_over_rebalances_errors_and_schema_ids() {
     let job = Job::new(2).await;
     job.send([job.good(0), job.good(1).on(1)]).await;
-    let pipeline = || job.pipeline(|payment| Err(Failure::permanent(format!("no account for {}", payment.id))));
+    let pipeline = || {
+        let refusing = job.pipeline(|payment| Err(Failure::permanent(format!("no account for {}", payment.id))));
+        refusing.max_dead_letters(usize::MAX, std::time::Duration::ZERO)
+    };
     let (handle, scraper) = Scraper::spawn(&job, pipeline()).await;
     scraper.wait_for("klamm_dead_letters_pending", &[], 2.0).await;
     let before: BTreeSet<String> = scraper.metrics().await.series().collect();

@@ -9,17 +9,25 @@
 //! Items that these pages do not show serve klamm's other crates, and may change in any release. So may the crates
 //! `klamm-client` and `klamm-schema`, except for what this one exports from them.
 
+mod assignment;
+mod commit;
+mod effects;
 mod error;
-mod exec;
 mod failure;
-mod handle;
-mod lane;
+mod fault;
+mod holds;
+mod last_resort;
 mod observe;
+mod panics;
+mod partition;
 mod pipeline;
 mod policy;
 mod record;
 mod runtime;
+mod settle;
+mod spec;
 mod status;
+mod steps;
 pub mod testing;
 mod throttle;
 
@@ -36,13 +44,13 @@ pub use klamm_schema::json_schema;
 pub use klamm_schema::protobuf;
 
 pub use self::error::{Error, ErrorKind};
-pub use self::exec::{Route, Service};
 pub use self::failure::{Failure, FailureKind};
-pub use self::handle::Handle;
 pub use self::pipeline::{Batches, Flow, Group, Pipeline, Topics};
 pub use self::policy::{DeadLetters, Retries};
 pub use self::record::{Batch, Record, RecordId};
+pub use self::runtime::Handle;
 pub use self::status::{Counts, DeadLetterQueue, Hold, HoldReason, PartitionStatus, Status};
+pub use self::steps::{Route, Service};
 
 /// The types that the decoder and encoder functions return. Their methods are the formats' options.
 pub mod codec {

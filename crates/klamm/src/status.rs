@@ -22,7 +22,8 @@ pub struct Status {
     pub topics: BTreeMap<String, Counts>,
     /// The partitions that it reads now, those of retry and parked topics included.
     pub partitions: Vec<PartitionStatus>,
-    /// The dead letter queue of each source topic, once it has been looked at.
+    /// The dead letter queue of each source topic, once it has been looked at. The member that owns a topic's partition 0
+    /// does that for the group.
     pub dead_letter_queues: Vec<DeadLetterQueue>,
     /// Rebalances that it has been through, the first join included.
     pub rebalances: u64,
@@ -173,10 +174,14 @@ pub enum HoldReason {
     Fetch,
     /// The first record of a parked partition is not due yet.
     NotDue,
+    /// So many records in a row have failed that the fault may not be theirs, so dead letters are written slowly.
+    Failing,
+    /// [`quarantine_crashes`](crate::Pipeline::quarantine_crashes) runs one record at a time in this process.
+    Quarantine,
 }
 
 impl HoldReason {
-    pub(crate) const ALL: [Self; 11] = [
+    pub(crate) const ALL: [Self; 13] = [
         Self::Overload,
         Self::Operator,
         Self::Retrying,
@@ -188,6 +193,8 @@ impl HoldReason {
         Self::Unreadable,
         Self::Fetch,
         Self::NotDue,
+        Self::Failing,
+        Self::Quarantine,
     ];
 
     pub(crate) fn label(self) -> &'static str {
@@ -203,6 +210,8 @@ impl HoldReason {
             Self::Unreadable => "unreadable",
             Self::Fetch => "fetch",
             Self::NotDue => "not-due",
+            Self::Failing => "failing",
+            Self::Quarantine => "quarantine",
         }
     }
 }

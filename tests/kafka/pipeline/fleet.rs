@@ -38,7 +38,11 @@ impl Fleet {
     }
 
     pub fn command(&self) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_consumer"));
+        self.command_of(env!("CARGO_BIN_EXE_consumer"))
+    }
+
+    pub fn command_of(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
         command.args([&self.job.topic, &self.job.group]).arg(self.journal.path()).env_clear().envs([
             ("KAFKA_BOOTSTRAP_SERVERS", self.job.kafka.direct()),
             ("SCHEMA_REGISTRY_URL", self.job.kafka.registry().url()),

@@ -5,6 +5,7 @@ mod crashes;
 mod fleet;
 mod outages;
 mod processes;
+mod upgrade;
 
 use support::{Job, Kafka, unique};
 

@@ -74,3 +74,13 @@ async fn without_an_allowance_every_bad_record_is_a_dead_letter() {
     job.wait_committed(0, 5000).await;
     assert!(job.reasons().await.into_iter().map(|(offset, _)| offset).eq(0..5000));
 }
+
+#[tokio::test]
+async fn a_resume_ends_the_slowing_of_dead_letters() {
+    let job = Job::new(1).await;
+    job.send_good(0, 0..95).await;
+    let handle = job.spawn(job.pipeline(|_| Err(Failure::permanent("HTTP status 404")))).await;
+    assert!(job.wait_held(&handle, 0, HoldReason::Failing).await.detail.contains("404"));
+    handle.resume();
+    job.wait_committed(0, 95).await;
+}

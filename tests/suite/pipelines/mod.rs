@@ -13,11 +13,13 @@ mod outputs;
 mod overload;
 mod parking;
 mod redrives;
+mod refusals;
 mod registry;
 mod retention;
 mod rewinds;
 mod several;
 mod shutdown;
+mod side_partitions;
 mod supervision;
 mod test_kit;
 

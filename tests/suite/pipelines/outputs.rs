@@ -101,7 +101,7 @@ async fn a_redrive_is_not_marked_done_before_its_output_is_acknowledged() {
     let handle = job.spawn(flow.map(|payment| payment.id.clone()).produce(&output, text())).await;
     redrive_first_letter(&job).await;
 
-    let is_held = async || handle.status().partition(&job.retry, 0).is_some_and(|lane| !lane.holds.is_empty());
+    let is_held = async || handle.status().partition(&job.retry, 0).is_some_and(|retry| !retry.holds.is_empty());
     eventually("a hold on the retry partition", is_held).await;
     let_commits_pass(&job, 1).await;
     assert_eq!(job.kafka.read(&job.retry).await.len(), 1, "a restart would pass over the copy, and lose its output");

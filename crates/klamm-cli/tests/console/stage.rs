@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use klamm::prelude::*;
 use klamm_client::batch::RecordRef;
@@ -43,7 +44,9 @@ async fn main() {
     };
     cluster.send("payments", (earlier..earlier + LIVE).map(|n| record(n).on((n % PARTITIONS) as i32)));
     let no_route = |payment: &Record<Payment>| Failure::permanent(no_route(&payment.id));
-    let mut pipeline = job.spawn(job.flow().for_each(async move |payment| Err(no_route(&payment)))).await;
+    let bad_deploy = job.flow().for_each(async move |payment| Err(no_route(&payment)));
+    // Without an allowance, a deploy that fails every call is slowed long before it has made so many.
+    let mut pipeline = job.spawn(bad_deploy.max_dead_letters(LIVE as usize, Duration::from_secs(3600))).await;
     let audited = Arc::new(AtomicU64::new(0));
     let audit = audited.clone();
     let count = async move |_| Ok(_ = audit.fetch_add(1, Relaxed));

@@ -1,5 +1,7 @@
 //! The commands of docs/runbook.md, typed at a terminal after a bad deploy.
 
+use std::time::Duration;
+
 use klamm::prelude::*;
 use support::{Job, Payment, eventually, unique};
 
@@ -57,7 +59,8 @@ async fn the_runbook_takes_40_000_dead_letters_to_zero() {
     let seen = other.calls.clone();
     let audit = Pipeline::group(&other.group).consume(&other.topic, bytes());
     other.spawn(audit.for_each(async move |record| seen.note(&record, Ok(())))).await;
-    let bad = desk.spawn(deploy(&desk, true)).await;
+    // Without an allowance, a deploy that fails every call is slowed long before it has made so many.
+    let bad = desk.spawn(deploy(&desk, true).max_dead_letters(PAYMENTS as usize, Duration::from_secs(3600))).await;
     drain(&desk).await;
 
     let mut commands = commands("Dead letters are pending");

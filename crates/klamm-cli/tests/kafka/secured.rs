@@ -67,9 +67,10 @@ async fn the_acls_that_doctor_asks_for_suffice(kafka: &Kafka) {
     };
     desk.klamm("list --token-command 'cat token'").await.says(1, &[&desk.dlq, "ACL"]);
     let lines = denied().await;
-    assert_eq!(column(&lines, "status"), ["fault", "fault", "fault", "warn", "fault", "fault", "warn"], "{lines:?}");
+    let statuses = ["fault", "fault", "fault", "warn", "fault", "fault", "warn", "warn", "warn"];
+    assert_eq!(column(&lines, "status"), statuses, "{lines:?}");
     // Starting a JVM for each would be slow, so the grants of one operation are joined.
-    for operation in ["--operation Read", "--operation Write"] {
+    for operation in ["--operation Read", "--operation Write", "--operation Delete"] {
         let grants: Vec<_> = lines.iter().filter_map(|line| line["fix"].as_str()?.split_once(operation)).collect();
         let resources: String = grants.iter().map(|(_, resource)| *resource).collect();
         let start = grants[0].0.replace(SASL, kafka.direct()).replace("NAME", "limited");

@@ -52,7 +52,7 @@ async fn kafkas_own_tools_take_the_commands_that_doctor_prints() {
         lines.iter().filter_map(|line| line["fix"].as_str().map(str::to_owned)).collect::<Vec<_>>()
     };
     eventually("the retry topic", async || desk.kafka.exists(&desk.retry).await).await;
-    let [headroom] = fixes().await.try_into().unwrap();
-    apply(&headroom).await;
+    let [headroom, retention] = fixes().await.try_into().unwrap();
+    tokio::join!(apply(&headroom), apply(&retention));
     eventually("a clean bill", async || fixes().await.is_empty()).await;
 }

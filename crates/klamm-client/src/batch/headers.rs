@@ -14,7 +14,8 @@ pub struct Headers<'a> {
 impl<'a> Headers<'a> {
     /// `encoded` must hold exactly `count` headers.
     #[inline]
-    pub(crate) fn from_wire(count: usize, encoded: &'a [u8]) -> Self {
+    #[doc(hidden)]
+    pub fn from_wire(count: usize, encoded: &'a [u8]) -> Self {
         Self { count, encoded }
     }
 

@@ -74,6 +74,10 @@ impl Backlog {
         self.0.append(&mut later.0);
     }
 
+    pub(super) fn first_tag(&self) -> Option<i64> {
+        Some(self.0.front()?.entries.front()?.tag)
+    }
+
     pub(super) fn lowest_tag(&self) -> Option<i64> {
         self.0.iter().flat_map(|chunk| &chunk.entries).map(|entry| entry.tag).min()
     }

@@ -24,6 +24,11 @@ impl Destination {
         Self(Arc::new(Inner { number, name: topic.name.clone(), partitions, max_bytes }))
     }
 
+    /// A topic of one partition that belongs to no producer, for what stands in for one in a test.
+    pub fn detached(name: &str) -> Self {
+        Self(Arc::new(Inner { number: usize::MAX, name: name.into(), partitions: 1.into(), max_bytes: None }))
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         &self.0.name

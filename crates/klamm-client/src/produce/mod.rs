@@ -20,8 +20,8 @@ use tokio::time::{Instant, sleep_until};
 
 pub use self::destination::Destination;
 pub use self::outgoing::Outgoing;
-pub use self::writer::Writer;
 use self::writer::{Mail, Mailbox, TaskHandle};
+pub use self::writer::{Refusal, Writer};
 use crate::admin;
 use crate::batch::Sequence;
 use crate::budget::Budget;
@@ -75,7 +75,12 @@ impl Producer {
 
     /// A new writer.
     pub fn writer(&self) -> Writer {
-        Writer::new(self.task.clone())
+        Writer::new(self.task.clone(), false)
+    }
+
+    /// A new writer that is told of the records which the broker [refuses](Writer::refused).
+    pub fn writer_with_refusals(&self) -> Writer {
+        Writer::new(self.task.clone(), true)
     }
 
     /// Takes a producer id and epoch, before the first write, and keeps them for good, so that another run can fence

@@ -237,14 +237,20 @@ impl Outlet {
                 })
             }
             form => {
-                culprit.source.fail(&match form {
+                let is_its_own = error.code() != Some(InvalidTimestamp);
+                let error = match form {
                     Form::Bare(needed) if too_large => error.adding(format_args!(
                         "one record needs max.message.bytes={needed}; raise it with kafka-configs --alter --topic {} \
                          --add-config max.message.bytes={needed}",
                         self.partition.topic
                     )),
                     _ => error,
-                });
+                };
+                if is_its_own && culprit.source.refuse(&error) {
+                    sealed.parts.clear();
+                    return self.unseal();
+                }
+                culprit.source.fail(&error);
                 culprit.not_before = Some(now + REFUSED_PAUSE);
                 Form::Alone
             }

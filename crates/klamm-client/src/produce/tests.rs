@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::batcher::Batcher;
 use super::dispatcher::{Dispatcher, Request};
 use super::identity::{Identities, Numbering};
-use super::writer::Desk;
+use super::writer::Queue;
 use super::*;
 use crate::batch::{BatchBuilder, Compression, HeaderBuf, RawBatch};
 use crate::budget::Pool;
@@ -102,8 +102,8 @@ impl World {
         self.dispatcher.place(|_| Some(Arc::new(self.topic.clone())));
     }
 
-    fn send(&mut self, desk: &Arc<Desk>, partition: i32, tag: i64, record: Outgoing<'_>) {
-        if let Some(source) = desk.push(&self.destination, partition, &Outgoing { timestamp: tag, ..record }, tag) {
+    fn send(&mut self, queue: &Arc<Queue>, partition: i32, tag: i64, record: Outgoing<'_>) {
+        if let Some(source) = queue.push(&self.destination, partition, &Outgoing { timestamp: tag, ..record }, tag) {
             self.dispatcher.enlist(source);
         }
     }
@@ -156,7 +156,7 @@ fn no_acknowledged_record_is_lost_or_overtaken_whatever_happens() {
     for seed in 0..200 {
         let (mut rng, forgetful) = (Rng::with_seed(seed), seed % 2 == 0);
         let mut world = World::new(rng.usize(1..4), 2_000, rng.bool());
-        let desks: Vec<_> = (0..3).map(|_| Desk::new(&world.pool)).collect();
+        let queues: Vec<_> = (0..3).map(|_| Queue::new(false, &world.pool)).collect();
         let mut sent: Vec<(usize, usize)> = Vec::new();
         for _ in 0..150 {
             world.plan();
@@ -175,7 +175,7 @@ fn no_acknowledged_record_is_lost_or_overtaken_whatever_happens() {
                 _ => {
                     let writer = rng.usize(..3);
                     world.send(
-                        &desks[writer],
+                        &queues[writer],
                         partition as i32,
                         sent.len() as i64,
                         record(&noise(rng.choice([5, 500]).unwrap())),
@@ -186,7 +186,7 @@ fn no_acknowledged_record_is_lost_or_overtaken_whatever_happens() {
             if rng.u8(..10) == 0 {
                 let stored: BTreeSet<_> = world.logs.iter().flat_map(Log::tags).collect();
                 let settled = |(tag, (writer, _)): &(i64, &(usize, usize))| {
-                    desks[*writer].lowest_pending().is_none_or(|lowest| *tag < lowest)
+                    queues[*writer].lowest_pending().is_none_or(|lowest| *tag < lowest)
                 };
                 assert!((0..).zip(&sent).filter(settled).all(|(tag, _)| stored.contains(&tag)), "seed {seed}");
             }
@@ -194,7 +194,7 @@ fn no_acknowledged_record_is_lost_or_overtaken_whatever_happens() {
         world.topic.partitions.iter_mut().for_each(|partition| partition.leader = 1);
         world.place();
         world.settle(150);
-        assert!(desks.iter().all(|desk| desk.lowest_pending().is_none() && desk.fault().is_none()), "seed {seed}");
+        assert!(queues.iter().all(|queue| queue.lowest_pending().is_none() && queue.fault().is_none()), "seed {seed}");
         assert_eq!(world.pool.used(), 0, "seed {seed}");
         for (partition, log) in world.logs.iter().enumerate() {
             let (mut tags, mut seen) = (log.tags(), BTreeSet::new());
@@ -212,8 +212,8 @@ fn no_acknowledged_record_is_lost_or_overtaken_whatever_happens() {
 #[test]
 fn many_writers_share_batches_that_fill_the_topics_limit() {
     let mut world = World::new(1, 10_000, true);
-    let desks: Vec<_> = (0..20).map(|_| Desk::new(&world.pool)).collect();
-    (0..100).for_each(|tag| world.send(&desks[tag % 20], 0, tag as i64, record(&noise(700))));
+    let queues: Vec<_> = (0..20).map(|_| Queue::new(false, &world.pool)).collect();
+    (0..100).for_each(|tag| world.send(&queues[tag % 20], 0, tag as i64, record(&noise(700))));
     world.settle(9);
     assert_eq!(world.logs[0].batches.iter().map(RawBatch::count).collect::<Vec<_>>(), [13, 13, 13, 13, 13, 13, 13, 9]);
 }
@@ -221,7 +221,7 @@ fn many_writers_share_batches_that_fill_the_topics_limit() {
 #[test]
 fn a_large_record_is_compressed_then_stripped_then_held_and_blocks_nobody_else() {
     let mut world = World::new(1, 2_000, true);
-    let (large, other) = (Desk::new(&world.pool), Desk::new(&world.pool));
+    let (large, other) = (Queue::new(false, &world.pool), Queue::new(false, &world.pool));
     let mut diagnostics = HeaderBuf::default();
     diagnostics.push("why", Some(&noise(3_000)[2_500..]));
     for (tag, value) in (0..).zip([vec![b'x'; 50_000], noise(1_800), noise(2_200)]) {
@@ -245,14 +245,14 @@ fn a_large_record_is_compressed_then_stripped_then_held_and_blocks_nobody_else()
 #[test]
 fn an_invalid_record_in_a_shared_batch_faults_only_its_writer() {
     let mut world = World::new(1, 1 << 20, true);
-    let desks: Vec<_> = (0..8).map(|_| Desk::new(&world.pool)).collect();
+    let queues: Vec<_> = (0..8).map(|_| Queue::new(false, &world.pool)).collect();
     (0..8).for_each(|tag| {
-        world.send(&desks[tag], 0, tag as i64, Outgoing { key: (tag != 5).then_some(b"k"), ..record(&[0; 100]) })
+        world.send(&queues[tag], 0, tag as i64, Outgoing { key: (tag != 5).then_some(b"k"), ..record(&[0; 100]) })
     });
     world.settle(20);
     assert_eq!(world.logs[0].tags(), [0, 1, 2, 3, 4, 6, 7]);
     assert_eq!(
-        desks.iter().map(|desk| desk.fault().and_then(|fault| fault.code())).collect::<Vec<_>>()[4..7],
+        queues.iter().map(|queue| queue.fault().and_then(|fault| fault.code())).collect::<Vec<_>>()[4..7],
         [None, Some(InvalidRecord), None]
     );
 }
@@ -260,13 +260,13 @@ fn an_invalid_record_in_a_shared_batch_faults_only_its_writer() {
 #[test]
 fn a_topic_recreated_with_fewer_partitions_gets_what_was_pending_under_a_new_identity() {
     let mut world = World::new(3, 1 << 20, true);
-    let desk = Desk::new(&world.pool);
-    (0..3).for_each(|tag| world.send(&desk, tag, tag.into(), record(b"old")));
+    let queue = Queue::new(false, &world.pool);
+    (0..3).for_each(|tag| world.send(&queue, tag, tag.into(), record(b"old")));
     world.settle(2);
-    (3..6).for_each(|tag| world.send(&desk, tag, tag.into(), record(b"pending")));
+    (3..6).for_each(|tag| world.send(&queue, tag, tag.into(), record(b"pending")));
     world.plan();
     world.create(2);
-    world.send(&desk, 2, 6, record(b"new"));
+    world.send(&queue, 2, 6, record(b"new"));
     world.settle(5);
     assert_eq!([world.logs[0].tags(), world.logs[1].tags()], [vec![3, 5, 6], vec![4]]);
     assert_eq!(world.logs[0].batches[0].header().sequence, Sequence { producer_id: 2, producer_epoch: 0, first: 0 });
@@ -276,14 +276,14 @@ fn a_topic_recreated_with_fewer_partitions_gets_what_was_pending_under_a_new_ide
 fn a_pinned_identity_faults_where_another_would_be_taken() {
     let mut world = World::new(1, 1 << 20, true);
     world.dispatcher.identities.pin(Sequence { producer_id: 77, producer_epoch: 0, first: 0 });
-    let desk = Desk::new(&world.pool);
-    world.send(&desk, 0, 0, record(b"first"));
+    let queue = Queue::new(false, &world.pool);
+    world.send(&queue, 0, 0, record(b"first"));
     world.settle(2);
     world.logs[0].producers.clear();
-    world.send(&desk, 0, 1, record(b"second"));
+    world.send(&queue, 0, 1, record(b"second"));
     world.settle(20);
     assert_eq!((world.logs[0].tags(), world.producer_ids), (vec![0], 0));
-    assert_eq!(desk.fault().unwrap().code(), Some(UnknownProducerId));
+    assert_eq!(queue.fault().unwrap().code(), Some(UnknownProducerId));
 }
 
 #[test]

@@ -22,12 +22,12 @@ pub struct Writer(Arc<Owner>);
 
 struct Owner {
     producer: TaskHandle,
-    desk: Arc<Desk>,
+    queue: Arc<Queue>,
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.desk.update(|state| {
+        self.queue.update(|state| {
             state.backlogs.clear();
             state.lease.shrink(usize::MAX);
         });
@@ -35,25 +35,41 @@ impl Drop for Owner {
 }
 
 /// What a writer and the task share.
-pub(super) struct Desk {
+pub(super) struct Queue {
     state: Mutex<State>,
     /// Wakes everyone who waits for a state.
     settled: Notify,
-    /// Remembers a change for one caller of [`Writer::changed`].
-    changed: Notify,
+    /// Whether its writer decides about a record that the broker refuses. Otherwise that is tried again and again.
+    takes_refusals: bool,
 }
 
 struct State {
-    /// None is empty, and the task has a [`Source`] for each.
+    /// None is empty, and the task has a [`Source`] for each, unless its first record is refused.
     backlogs: BTreeMap<Place, Backlog>,
     faults: BTreeMap<Place, Error>,
+    refusals: BTreeMap<Place, Refusal>,
     lease: Lease,
 }
 
-impl Desk {
-    pub(super) fn new(pool: &Pool) -> Arc<Self> {
-        let state = Mutex::new(State { backlogs: BTreeMap::new(), faults: BTreeMap::new(), lease: pool.charge(0) });
-        Arc::new(Self { state, settled: Notify::new(), changed: Notify::new() })
+/// A record that the broker refuses for what it is: too large, or with no key for a compacted topic.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    /// Its tag.
+    pub tag: i64,
+    /// What the broker said.
+    pub error: Error,
+    place: Place,
+}
+
+impl Queue {
+    pub(super) fn new(takes_refusals: bool, pool: &Pool) -> Arc<Self> {
+        let state = Mutex::new(State {
+            backlogs: BTreeMap::new(),
+            faults: BTreeMap::new(),
+            refusals: BTreeMap::new(),
+            lease: pool.charge(0),
+        });
+        Arc::new(Self { state, settled: Notify::new(), takes_refusals })
     }
 
     /// Queues a record. If that begins a backlog, returns its source, for the task.
@@ -70,7 +86,7 @@ impl Desk {
         let begins = backlog.is_empty();
         let cost = backlog.push(record, tag);
         state.lease.grow(cost);
-        begins.then(|| Source { desk: self.clone(), place })
+        begins.then(|| Source { queue: self.clone(), place })
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
@@ -78,7 +94,6 @@ impl Desk {
         let result = change(&mut state);
         drop(state);
         self.settled.notify_waiters();
-        self.changed.notify_one();
         result
     }
 
@@ -102,67 +117,79 @@ impl Desk {
 }
 
 impl Writer {
-    pub(super) fn new(producer: TaskHandle) -> Self {
-        Self(Arc::new(Owner { desk: Desk::new(&producer.pool), producer }))
+    pub(super) fn new(producer: TaskHandle, takes_refusals: bool) -> Self {
+        Self(Arc::new(Owner { queue: Queue::new(takes_refusals, &producer.pool), producer }))
     }
 
     /// Copies a record into the queue and charges it to the outbound pool. It never waits.
     ///
     /// `partition` is taken modulo the topic's count. `destination` must come from this writer's producer.
     pub fn send(&self, destination: &Destination, partition: i32, record: Outgoing<'_>, tag: i64) {
-        if let Some(source) = self.0.desk.push(destination, partition, &record, tag) {
-            let mailbox = &self.0.producer.mailbox;
-            mailbox.mail.lock().sources.push(source);
-            mailbox.arrived.notify_one();
+        if let Some(source) = self.0.queue.push(destination, partition, &record, tag) {
+            self.post(source);
         }
+    }
+
+    fn post(&self, source: Source) {
+        let mailbox = &self.0.producer.mailbox;
+        mailbox.mail.lock().sources.push(source);
+        mailbox.arrived.notify_one();
     }
 
     /// The least tag that a broker has not acknowledged.
     pub fn lowest_pending(&self) -> Option<i64> {
-        self.0.desk.lowest_pending()
+        self.0.queue.lowest_pending()
     }
 
     /// Why some record cannot be written at present. It is still being tried.
     pub fn fault(&self) -> Option<Error> {
-        self.0.desk.fault()
+        self.0.queue.fault()
     }
 
-    /// Waits for an acknowledgement or a change of fault since the last call.
-    pub async fn changed(&self) {
-        self.0.desk.changed.notified().await;
+    /// Waits for the earliest record that is refused. Those behind it in its partition wait for [`Writer::resolve`].
+    pub async fn refused(&self) -> Refusal {
+        self.0.queue.until(|state| state.refusals.values().min_by_key(|refusal| refusal.tag).cloned()).await
+    }
+
+    /// Drops the refused record, or else sends it again.
+    pub fn resolve(&self, Refusal { place, .. }: Refusal, drops: bool) {
+        if self.0.queue.state.lock().refusals.remove(&place).is_some() {
+            let source = Source { queue: self.0.queue.clone(), place };
+            source.acknowledge(drops.into()).into_iter().for_each(|source| self.post(source));
+        }
     }
 
     /// Waits until every record is acknowledged.
     pub async fn flush(&self) {
-        self.0.desk.until(|state| state.backlogs.is_empty().then_some(())).await;
+        self.0.queue.until(|state| state.backlogs.is_empty().then_some(())).await;
     }
 
     /// Waits until there is no fault.
     pub async fn healed(&self) {
-        self.0.desk.until(|state| state.faults.is_empty().then_some(())).await;
+        self.0.queue.until(|state| state.faults.is_empty().then_some(())).await;
     }
 
     /// Waits for a fault.
     pub async fn faulted(&self) -> Error {
-        self.0.desk.until(|state| state.faults.values().next().cloned()).await
+        self.0.queue.until(|state| state.faults.values().next().cloned()).await
     }
 }
 
 /// The task's handle to one backlog. Records stay in the backlog until they are acknowledged.
 pub(super) struct Source {
-    desk: Arc<Desk>,
+    queue: Arc<Queue>,
     pub place: Place,
 }
 
 impl Source {
     /// `None` once the writer is gone.
     pub(super) fn read<T>(&self, read: impl FnOnce(&Backlog) -> T) -> Option<T> {
-        self.desk.state.lock().backlogs.get(&self.place).map(read)
+        self.queue.state.lock().backlogs.get(&self.place).map(read)
     }
 
     /// Removes the first `count` records, and returns the source if it has more.
     pub(super) fn acknowledge(self, count: usize) -> Option<Self> {
-        let has_more = self.desk.update(|state| {
+        let has_more = self.queue.update(|state| {
             state.faults.remove(&self.place);
             let Some(backlog) = state.backlogs.get_mut(&self.place) else { return false };
             state.lease.shrink(backlog.pop(count));
@@ -175,14 +202,27 @@ impl Source {
         has_more.then_some(self)
     }
 
+    /// Leaves the first record to its writer, and says whether that takes it. If so, this source is spent.
+    pub(super) fn refuse(&self, error: &Error) -> bool {
+        self.queue.takes_refusals
+            && self.queue.update(|state| {
+                state.faults.remove(&self.place);
+                let tag = state.backlogs.get(&self.place).and_then(Backlog::first_tag);
+                state
+                    .refusals
+                    .extend(tag.map(|tag| (self.place, Refusal { tag, error: error.clone(), place: self.place })));
+                true
+            })
+    }
+
     pub(super) fn fail(&self, error: &Error) {
-        self.desk.update(|state| state.faults.insert(self.place, error.clone()));
+        self.queue.update(|state| state.faults.insert(self.place, error.clone()));
     }
 
     /// Moves the records to another partition, behind any that wait there. Returns the source that this begins.
     pub(super) fn relocate(self, partition: i32) -> Option<Self> {
         let place = (self.place.0, partition);
-        let begins = self.desk.update(|state| {
+        let begins = self.queue.update(|state| {
             state.faults.remove(&self.place);
             let Some(moved) = state.backlogs.remove(&self.place) else { return false };
             let backlog = state.backlogs.entry(place).or_default();

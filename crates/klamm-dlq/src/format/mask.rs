@@ -23,7 +23,7 @@ pub fn mask_urls(text: &str) -> Cow<'_, str> {
             text = masked.into();
         }
     }
-    match text.find("Url { scheme") {
+    match memchr::memchr(b'{', text.as_bytes()).and_then(|_| text.find("Url { scheme")) {
         Some(at) => format!("{}{}", &text[..at], mask_fields(&text[at..])).into(),
         None => text,
     }

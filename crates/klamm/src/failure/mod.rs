@@ -26,6 +26,8 @@ struct Inner {
     class: Class,
     error: BoxError,
     type_name: &'static str,
+    /// Whether it is a verdict on the record that no downstream had a part in.
+    is_validation: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -113,12 +115,19 @@ impl Failure {
 
     fn chosen<E: Into<BoxError> + 'static>(kind: FailureKind, error: E) -> Self {
         let class = Class { kind, chosen: true, retry_after: None, index: None };
-        Self(Box::new(Inner { class, error: boxed(error), type_name: type_name::<E>() }))
+        Self(Box::new(Inner { class, error: boxed(error), type_name: type_name::<E>(), is_validation: false }))
     }
 
-    pub(crate) fn with_type_name(mut self, name: &'static str) -> Self {
-        self.0.type_name = name;
-        self
+    /// A check refused the record, with an error of the type `E`.
+    pub(crate) fn validation<E: fmt::Display>(error: E) -> Self {
+        let mut failure = Self::permanent(error.to_string());
+        failure.0.type_name = type_name::<E>();
+        failure.0.is_validation = true;
+        failure
+    }
+
+    pub(crate) fn is_validation(&self) -> bool {
+        self.0.is_validation
     }
 
     /// Lets `classify` choose the kind, unless user code already has.
@@ -157,7 +166,7 @@ impl<E: Into<BoxError> + 'static> From<E> for Failure {
             let kind = if is_outage(&*error) { FailureKind::Overloaded } else { FailureKind::Transient };
             Class { kind, chosen: false, retry_after: None, index: None }
         });
-        Self(Box::new(Inner { class, error, type_name: type_name::<E>() }))
+        Self(Box::new(Inner { class, error, type_name: type_name::<E>(), is_validation: false }))
     }
 }
 

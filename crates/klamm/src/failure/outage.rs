@@ -146,7 +146,8 @@ pub(super) fn is_outage(error: &(dyn Error + 'static)) -> bool {
     let messages: Vec<String> = chain(error).map(|cause| print(format_args!("{cause}"))).collect();
     chain(error).enumerate().any(|(depth, cause)| {
         // A report such as anyhow's has its causes' messages without quotes. Each cause is judged in its own turn.
-        let lines = messages[depth + 1..].iter().flat_map(|message| message.lines());
+        let below = messages[depth + 1..].iter().filter(|message| **message != messages[depth]);
+        let lines = below.flat_map(|message| message.lines());
         let form = lines.fold(print(format_args!("{cause:?}")), |form, line| form.replace(line, ""));
         cause.is::<tokio::time::error::Elapsed>()
             || is_lost_socket(cause)

@@ -1,14 +1,14 @@
-//! What a running pipeline shows of itself: metrics, spans, pending dead letters, and the HTTP endpoints.
+//! What a running pipeline shows of itself: status, metrics, pending dead letters, and the HTTP endpoints.
+//!
+//! It reads views. Nothing on a record's way imports it.
 
-mod latency;
+mod monitor;
 pub(crate) mod pending;
 mod publish;
 mod series;
 #[cfg(feature = "serve-metrics")]
 mod server;
-pub(crate) mod span;
 
-pub(crate) use self::latency::Latency;
-pub(crate) use self::publish::{Publisher, keep_publishing};
+pub(crate) use self::monitor::{Life, Monitor};
 #[cfg(feature = "serve-metrics")]
 pub(crate) use self::server::Server;

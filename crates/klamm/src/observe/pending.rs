@@ -7,11 +7,10 @@ use std::time::Duration;
 
 use klamm_client::admin::topic_config;
 use klamm_client::cluster::Cluster;
-use klamm_dlq::{Backlog, Ledgers, Pending, Topics};
+use klamm_dlq::{Backlog, Ledgers, Topics};
 use tokio::time::{Instant, sleep};
 
-use crate::DeadLetterQueue;
-use crate::runtime::Board;
+use super::monitor::{Measured, Monitor};
 
 /// Other members and operators change the count unseen, so it is measured this often.
 const INTERVAL: Duration = Duration::from_secs(15);
@@ -22,59 +21,37 @@ const FLOOD: u64 = 1000;
 /// A large queue is counted less often, so that it takes about a tenth of a core.
 const REST_PER_WORK: u32 = 10;
 
-/// The last look at one queue.
-pub(crate) struct Measured {
-    source: String,
-    dlq: String,
-    pending: Option<Pending>,
-    stored: Option<u64>,
-    retention: Option<Duration>,
-}
-
-impl Measured {
-    pub fn status(&self, now_ms: i64) -> DeadLetterQueue {
-        let age = |then: i64| Duration::from_millis(now_ms.saturating_sub(then).try_into().unwrap_or(0));
-        DeadLetterQueue {
-            topic: self.dlq.clone(),
-            source: self.source.clone(),
-            pending: self.pending.map(|pending| pending.count),
-            oldest_age: self.pending.and_then(|pending| pending.oldest_ms).map(age),
-            stored: self.stored,
-            retention: self.retention,
-        }
-    }
-}
-
-/// It never returns.
-pub(crate) async fn keep_measuring(board: Arc<Board>, cluster: Cluster, ledgers: Ledgers, topics: Topics) {
+/// One member of the group counts. It never returns.
+pub(crate) async fn keep_measuring(monitor: Arc<Monitor>, cluster: Cluster, ledgers: Ledgers, topics: Topics) {
     let Some(dlq) = topics.dlq() else { return std::future::pending().await };
-    let (mut backlog, mut has_warned) = (Backlog::new(&ledgers, &topics), false);
+    let mut backlog = Backlog::new(&ledgers, &topics);
+    let mut has_warned = false;
     loop {
-        let (written, start) = (board.dead_lettered(&topics), Instant::now());
+        if !monitor.is_in_charge(topics.source()) {
+            monitor.state().queues.remove(topics.source());
+            backlog = Backlog::new(&ledgers, &topics);
+            monitor.until_in_charge(topics.source()).await;
+        }
+        let written = monitor.dead_lettered(&topics);
+        let start = Instant::now();
         let (pending, work) = timed(backlog.measure()).await;
         if let Err(error) = &pending
             && !std::mem::replace(&mut has_warned, true)
         {
-            tracing::warn!(group = board.group, dlq, %error, "could not count the pending dead letters");
+            tracing::warn!(group = monitor.group, dlq, %error, "could not count the pending dead letters");
         }
         // A user who may not describe the topic's configuration still gets the count.
         let config = topic_config(&cluster, dlq).await.unwrap_or_default();
         let retention = config.get("retention.ms").and_then(|millis| millis.parse().ok()).map(Duration::from_millis);
         let source = topics.source().to_owned();
-        let measured = Measured {
-            source: source.clone(),
-            dlq: dlq.to_owned(),
-            pending: pending.ok(),
-            stored: backlog.stored(),
-            retention,
-        };
-        board.state().queues.insert(source, measured);
+        let measured = Measured { dlq: dlq.to_owned(), pending: pending.ok(), stored: backlog.stored(), retention };
+        monitor.state().queues.insert(source, measured);
 
         // The wait also lets the last letters reach the log.
         sleep((work * REST_PER_WORK).clamp(TICK, INTERVAL * 2)).await;
-        let count_new = || board.dead_lettered(&topics).saturating_sub(written);
+        let count_new = || monitor.dead_lettered(&topics).saturating_sub(written);
         let mut new = count_new();
-        while start.elapsed() < INTERVAL {
+        while start.elapsed() < INTERVAL && monitor.is_in_charge(topics.source()) {
             let is_news = new > 0;
             sleep(TICK).await;
             new = count_new();

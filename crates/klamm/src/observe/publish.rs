@@ -4,25 +4,13 @@
 //! would outlive its tenure.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use klamm_dlq::{Reason, gauges};
 use metrics::describe_histogram;
 
 use super::series::Series;
-use crate::runtime::Board;
+use crate::steps::LATENCY;
 use crate::{Counts, DeadLetterQueue, HoldReason, PartitionStatus, Status};
-
-/// `serve_metrics` also publishes at each scrape.
-const INTERVAL: Duration = Duration::from_secs(1);
-
-/// It never returns.
-pub(crate) async fn keep_publishing(board: &Board) {
-    loop {
-        board.publish();
-        tokio::time::sleep(INTERVAL).await;
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Publisher(Option<Published>);
@@ -32,7 +20,7 @@ struct Published {
     /// Its address, which is all the identity that the facade offers.
     recorder: usize,
     pipeline: Series,
-    /// Every topic that it has had a lane on. Their gauges fall to zero when the lanes go.
+    /// Every topic that it has had a feed on. Their gauges fall to zero when the feeds go.
     topics: BTreeMap<String, Series>,
     /// By source topic.
     queues: BTreeMap<String, Series>,
@@ -54,7 +42,7 @@ impl Publisher {
 
 impl Published {
     fn new(recorder: usize, group: &str) -> Self {
-        describe_histogram!(super::latency::NAME, "How long calls take. Those under 0.1 ms are sampled.");
+        describe_histogram!(LATENCY, "How long calls take. Those under 0.1 ms are sampled.");
         Self { recorder, pipeline: Series::new(&[("group", group)]), topics: BTreeMap::new(), queues: BTreeMap::new() }
     }
 
@@ -62,10 +50,10 @@ impl Published {
         let group = ("group", status.group.as_str());
         write_pipeline(&mut self.pipeline, status);
 
-        // The board lists lanes in the order of their topics.
+        // A status lists feeds in the order of their topics.
         let by_topic = status.partitions.chunk_by(|one, next| one.topic == next.topic);
-        let lanes: BTreeMap<&str, _> = by_topic.map(|lanes| (lanes[0].topic.as_str(), lanes)).collect();
-        for topic in status.topics.keys().map(String::as_str).chain(lanes.keys().copied()) {
+        let feeds: BTreeMap<&str, _> = by_topic.map(|feeds| (feeds[0].topic.as_str(), feeds)).collect();
+        for topic in status.topics.keys().map(String::as_str).chain(feeds.keys().copied()) {
             if !self.topics.contains_key(topic) {
                 self.topics.insert(topic.to_owned(), Series::new(&[group, ("topic", topic)]));
             }
@@ -74,9 +62,16 @@ impl Published {
             if let Some(counts) = status.topics.get(topic) {
                 write_counts(series, counts);
             }
-            write_lanes(series, lanes.get(topic.as_str()).copied().unwrap_or_default());
+            write_feeds(series, feeds.get(topic.as_str()).copied().unwrap_or_default());
         }
 
+        // Another member counts these now. A recorder cannot forget them, and zero upsets neither a sum nor a maximum.
+        let is_counted = |source: &String| status.dead_letter_queues.iter().any(|queue| queue.source == *source);
+        for (_, mut series) in self.queues.extract_if(.., |source, _| !is_counted(source)) {
+            [gauges::PENDING, gauges::OLDEST_AGE, gauges::STORED]
+                .into_iter()
+                .for_each(|gauge| series.level(gauge, None, 0.0));
+        }
         for queue in &status.dead_letter_queues {
             let labels = [group, ("topic", queue.source.as_str()), ("dlq", queue.topic.as_str())];
             write_queue(self.queues.entry(queue.source.clone()).or_insert_with(|| Series::new(&labels)), queue);
@@ -117,20 +112,20 @@ fn write_counts(series: &mut Series, counts: &Counts) {
     series.total(("klamm_expired_records_total", "Offsets that retention took before they were read."), None, expired);
 }
 
-fn write_lanes(series: &mut Series, lanes: &[PartitionStatus]) {
-    series.level(("klamm_assigned_partitions", "Partitions that this process reads."), None, lanes.len() as f64);
-    let lag: u64 = lanes.iter().filter_map(|lane| lane.lag).sum();
+fn write_feeds(series: &mut Series, feeds: &[PartitionStatus]) {
+    series.level(("klamm_assigned_partitions", "Partitions that this process reads."), None, feeds.len() as f64);
+    let lag: u64 = feeds.iter().filter_map(|feed| feed.lag).sum();
     series.level(("klamm_lag_records", "Offsets not yet settled, over this process's partitions."), None, lag as f64);
-    let margin = lanes.iter().filter(|lane| lane.lag > Some(0)).filter_map(|lane| lane.retention_margin).min();
+    let margin = feeds.iter().filter(|feed| feed.lag > Some(0)).filter_map(|feed| feed.retention_margin).min();
     let help = "The least distance to the start of the log among partitions with lag.";
     series.level(("klamm_retention_margin_records", help), None, margin.map_or(f64::INFINITY, |it| it as f64));
 
-    let held: Vec<_> = lanes.iter().filter(|lane| !lane.holds.is_empty()).collect();
-    let asked = held.iter().flat_map(|lane| &lane.holds).filter_map(|hold| hold.retry_after).max();
+    let held: Vec<_> = feeds.iter().filter(|feed| !feed.holds.is_empty()).collect();
+    let asked = held.iter().flat_map(|feed| &feed.holds).filter_map(|hold| hold.retry_after).max();
     let help = "What is left of the longest wait that the downstream asked for.";
     series.level(("klamm_retry_after_seconds", help), None, asked.unwrap_or_default().as_secs_f64());
     for reason in HoldReason::ALL {
-        let oldest = held.iter().filter_map(|lane| lane.holds.iter().find(|hold| hold.reason == reason));
+        let oldest = held.iter().filter_map(|feed| feed.holds.iter().find(|hold| hold.reason == reason));
         let (count, longest) =
             oldest.fold((0u32, 0f64), |(count, longest), hold| (count + 1, longest.max(hold.duration.as_secs_f64())));
         let label = Some(("reason", reason.label()));

@@ -32,7 +32,7 @@ impl Series {
             (counter!(name, joined(&self.labels, extra)), 0)
         });
         counter.increment(total.saturating_sub(*before));
-        *before = total;
+        *before = total.max(*before);
     }
 
     /// Sets a gauge.

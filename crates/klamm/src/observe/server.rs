@@ -18,7 +18,8 @@ use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::runtime::Board;
+use super::monitor::{Life, Monitor};
+use crate::steps::LATENCY;
 use crate::{Error, Status};
 
 const LATENCY_BUCKETS: &[f64] =
@@ -28,7 +29,7 @@ const UPKEEP: Duration = Duration::from_secs(5);
 
 /// `None` if the program has a recorder of its own.
 static RECORDER: LazyLock<Option<PrometheusHandle>> = LazyLock::new(|| {
-    let latency = Matcher::Full(super::latency::NAME.to_owned());
+    let latency = Matcher::Full(LATENCY.to_owned());
     let recorder =
         PrometheusBuilder::new().set_buckets_for_metric(latency, LATENCY_BUCKETS).ok()?.install_recorder().ok()?;
     let tidied = recorder.clone();
@@ -52,10 +53,10 @@ pub(crate) struct Server {
 }
 
 #[derive(Clone, Default)]
-struct Pipelines(Arc<Mutex<Vec<Weak<Board>>>>);
+struct Pipelines(Arc<Mutex<Vec<Weak<Monitor>>>>);
 
 impl Server {
-    pub fn serve(address: SocketAddr, board: &Arc<Board>) -> Result<Arc<Self>, Error> {
+    pub fn at(address: SocketAddr) -> Result<Arc<Self>, Error> {
         let mut servers = SERVERS.lock();
         servers.retain(|_, server| server.strong_count() > 0);
         let server = match servers.get(&address).and_then(Weak::upgrade) {
@@ -63,8 +64,11 @@ impl Server {
             None => Arc::new(Self::listen(address)?),
         };
         servers.insert(server.address, Arc::downgrade(&server));
-        server.pipelines.0.lock().push(Arc::downgrade(board));
         Ok(server)
+    }
+
+    pub fn add(&self, monitor: &Arc<Monitor>) {
+        self.pipelines.0.lock().push(Arc::downgrade(monitor));
     }
 
     fn listen(address: SocketAddr) -> Result<Self, Error> {
@@ -80,7 +84,7 @@ impl Server {
         let (address, pipelines) = (listener.local_addr().map_err(refused)?, Pipelines::default());
 
         let metrics = async move |State(pipelines): State<Pipelines>| {
-            pipelines.running().iter().for_each(|board| board.publish());
+            pipelines.running().iter().for_each(|monitor| monitor.publish());
             ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], recorder.render())
         };
         let router = Router::new()
@@ -103,14 +107,14 @@ impl Server {
 
 impl Pipelines {
     /// A pipeline that failed stays, so that it fails the checks. One that stopped cleanly goes.
-    fn running(&self) -> Vec<Arc<Board>> {
-        let mut boards = self.0.lock();
-        boards.retain(|board| board.upgrade().is_some_and(|board| !matches!(*board.result.borrow(), Some(Ok(())))));
-        boards.iter().filter_map(Weak::upgrade).collect()
+    fn running(&self) -> Vec<Arc<Monitor>> {
+        let mut monitors = self.0.lock();
+        monitors.retain(|monitor| monitor.upgrade().is_some_and(|monitor| monitor.life() != Life::Stopped));
+        monitors.iter().filter_map(Weak::upgrade).collect()
     }
 
     fn statuses(&self) -> Vec<Status> {
-        self.running().iter().map(|board| board.status()).collect()
+        self.running().iter().map(|monitor| monitor.status()).collect()
     }
 
     fn check(&self, word: &str, passes: fn(&Status) -> bool) -> impl IntoResponse + use<> {

@@ -1,6 +1,5 @@
 //! Builds a pipeline: the source, the steps and the ending.
 
-use std::any::type_name;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,14 +7,22 @@ use std::time::Duration;
 use klamm_schema::{Decoder, Encoder, Payload};
 use parking_lot::Mutex;
 
-use super::{Pipeline, Source, Spec, Topics};
-use crate::exec::{Decode, Ending, Handler, Items, Pack, Producing, Routing, Stage, Step, Then, Tower, Typed, Wiring};
+use super::{Pipeline, Topics};
+use crate::spec::{Source, Spec};
+use crate::steps::{Decode, Ending, Handler, Items, Pack, Producing, Routing, Stage, Step, Then, Tower, Typed, Wiring};
 use crate::{Batch, Failure, LONGEST_WAIT, Record, Route, Service};
+
+impl Pipeline {
+    /// Starts a pipeline that consumes as a member of this group.
+    pub fn group(name: impl Into<String>) -> Group {
+        Group(name.into())
+    }
+}
 
 /// A consumer group that has no source yet: see [`Pipeline::group`].
 #[derive(Debug)]
 #[must_use]
-pub struct Group(pub(super) String);
+pub struct Group(String);
 
 impl Group {
     /// Reads one topic or several, and decodes each value. A value that the decoder finds invalid becomes a dead letter.
@@ -58,7 +65,7 @@ impl<T: Send + 'static> Flow<T> {
         check: impl Fn(&Record<T>) -> Result<(), E> + Send + Sync + 'static,
     ) -> Self {
         self.step(move |record, out| {
-            check(&record).map_err(|error| Failure::permanent(error.to_string()).with_type_name(type_name::<E>()))?;
+            check(&record).map_err(Failure::validation)?;
             out.push_back(record);
             Ok(())
         })
@@ -76,22 +83,24 @@ impl<T: Send + 'static> Flow<T> {
     ) -> Flow<U> {
         self.step(move |record, out| {
             let meta = record.meta.clone();
-            out.push_back(Record { value: convert(record)?, meta });
+            out.push_back(Record::from_parts(convert(record)?, meta));
             Ok(())
         })
     }
 
     /// Replaces each value with any number of children.
     ///
-    /// The record settles when all of them have. A further attempt does not send those that finished again. If one fails
-    /// for good, the whole record becomes a dead letter.
+    /// The record settles when all of them have. A child that fails is tried again without those that finished, unless its
+    /// call took or changed its value: then all are sent again. If one fails for good, the whole record becomes a dead letter.
     pub fn flat_map<I>(self, expand: impl Fn(Record<T>) -> I + Send + Sync + 'static) -> Flow<I::Item>
     where
         I: IntoIterator<Item: Send + 'static>,
     {
         self.step(move |record, out| {
             let meta = record.meta.clone();
-            out.extend(expand(record).into_iter().enumerate().map(|(n, value)| Record { value, meta: meta.child(n) }));
+            out.extend(
+                expand(record).into_iter().enumerate().map(|(n, value)| Record::from_parts(value, meta.child(n))),
+            );
             Ok(())
         })
     }

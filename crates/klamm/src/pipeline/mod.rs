@@ -1,7 +1,6 @@
-//! A pipeline's options, and the ways to run it.
+//! The builder. Its result is a plain [`Spec`], which `run` and `spawn` hand to the runtime.
 
 mod flow;
-mod spec;
 mod topics;
 
 use std::error::Error as StdError;
@@ -9,8 +8,8 @@ use std::fmt;
 use std::time::Duration;
 
 pub use self::flow::{Batches, Flow, Group};
-pub(crate) use self::spec::{SideTopics, Source, Spec};
 pub use self::topics::Topics;
+use crate::spec::Spec;
 use crate::{Config, DeadLetters, Error, FailureKind, Handle, LONGEST_WAIT, Retries, runtime};
 
 /// A source, its steps and an ending, ready to run. Start with [`Pipeline::group`].
@@ -18,19 +17,16 @@ use crate::{Config, DeadLetters, Error, FailureKind, Handle, LONGEST_WAIT, Retri
 pub struct Pipeline(pub(crate) Spec);
 
 impl Pipeline {
-    /// Starts a pipeline that consumes as a member of this group.
-    pub fn group(name: impl Into<String>) -> Group {
-        Group(name.into())
-    }
-
     /// Chooses where bad records go. The default is [`DeadLetters::replayable`].
-    pub fn dead_letters(self, dead_letters: DeadLetters) -> Self {
-        Self(Spec { dead_letters, ..self.0 })
+    pub fn dead_letters(mut self, dead_letters: DeadLetters) -> Self {
+        self.0.policy.dead_letters = dead_letters;
+        self
     }
 
     /// Chooses how transient failures are tried again.
-    pub fn retries(self, retries: Retries) -> Self {
-        Self(Spec { retries, ..self.0 })
+    pub fn retries(mut self, retries: Retries) -> Self {
+        self.0.policy.retries = retries;
+        self
     }
 
     /// Gives a kind to errors that came through `?`. `None` leaves the choice to klamm.
@@ -58,15 +54,18 @@ impl Pipeline {
 
     /// Sets aside records that are [not ready](crate::Failure::not_ready): for the first delay, then the next, and last as
     /// a dead letter. A parked record gives up its order. Delays are whole seconds.
-    pub fn parking_lot(self, delays: impl IntoIterator<Item = Duration>) -> Self {
-        Self(Spec { parking_lot: delays.into_iter().collect(), ..self.0 })
+    pub fn parking_lot(mut self, delays: impl IntoIterator<Item = Duration>) -> Self {
+        self.0.policy.parking_lot = delays.into_iter().collect();
+        self
     }
 
     /// Holds a partition instead of writing more than `count` dead letters for it within any `window`.
     ///
     /// The hold ends when its record passes, when the window has room again, or on [`Handle::resume`] or [`Handle::skip`].
-    pub fn max_dead_letters(self, count: usize, window: Duration) -> Self {
-        Self(Spec { max_dead_letters: Some((count, window)), ..self.0 })
+    /// It replaces the default, which slows a partition after a long run of failed calls.
+    pub fn max_dead_letters(mut self, count: usize, window: Duration) -> Self {
+        self.0.policy.max_dead_letters = Some((count, window));
+        self
     }
 
     /// Finds a record that keeps killing the process, and dead-letters it as `crash`. It takes four deaths.

@@ -17,14 +17,13 @@ impl Allowance {
         Self { count, window, spent: VecDeque::new() }
     }
 
-    /// Takes one, if the window has room for it.
-    pub fn spend(&mut self, now: Instant) -> bool {
+    pub fn has_room(&mut self, now: Instant) -> bool {
         while self.spent.pop_front_if(|spent| now - *spent >= self.window).is_some() {}
-        let room = self.spent.len() < self.count;
-        if room {
-            self.spent.push_back(now);
-        }
-        room
+        self.spent.len() < self.count
+    }
+
+    pub fn spend(&mut self, now: Instant) {
+        self.spent.push_back(now);
     }
 
     pub fn renew(&mut self) {
@@ -39,7 +38,10 @@ mod tests {
     #[test]
     fn no_window_holds_more_than_the_count() {
         let (start, mut allowance) = (Instant::now(), Allowance::new(2, Duration::from_secs(10)));
-        let spent = [0, 4, 9, 10, 13, 14].map(|seconds| allowance.spend(start + Duration::from_secs(seconds)));
+        let spent = [0, 4, 9, 10, 13, 14].map(|seconds| {
+            let now = start + Duration::from_secs(seconds);
+            allowance.has_room(now).then(|| allowance.spend(now)).is_some()
+        });
         assert_eq!(spent, [true, true, false, true, false, true]);
     }
 }

@@ -1,10 +1,25 @@
-//! The policies that a user chooses, and the state machines that apply them.
+//! What follows a failed attempt. [`decide`] is a pure function of the failure, the counts kept here and the options.
 
 mod allowance;
 mod dead_letters;
+mod decide;
+mod outage;
+mod recent;
 mod retries;
 
-pub(crate) use allowance::Allowance;
-pub use dead_letters::DeadLetters;
-pub use retries::Retries;
-pub(crate) use retries::{Failing, Streak};
+use std::time::Duration;
+
+pub use self::dead_letters::DeadLetters;
+pub(crate) use self::decide::{Blame, Decision, Failures, Fate, Situation, decide};
+pub(crate) use self::outage::{Outage, Witness};
+pub(crate) use self::recent::Recent;
+pub use self::retries::Retries;
+
+/// The options that bear on a failure.
+#[derive(Default)]
+pub(crate) struct Policy {
+    pub dead_letters: DeadLetters,
+    pub retries: Retries,
+    pub parking_lot: Vec<Duration>,
+    pub max_dead_letters: Option<(usize, Duration)>,
+}

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use klamm_client::backoff::Backoff;
 use tokio::time::Instant;
 
 use crate::LONGEST_WAIT;
@@ -13,13 +14,13 @@ const LONGEST_ESCALATION: Duration = Duration::from_secs(30 * 60);
 ///
 /// The default is 5 attempts, 1, 2, 4 and 8 s apart. Overload uses up no attempts.
 ///
-/// One record cannot tell poison from an outage. So each further record in a row that uses up its attempts on a partition
+/// One record cannot tell poison from an outage, but its neighbours can. While records of several partitions or keys fail
+/// and none succeeds, no attempts are used up, for 10 minutes at most. And each further record in a row that uses up its attempts on a partition
 /// gets twice the time of the one before, up to 30 minutes. One success resets that.
 #[derive(Clone, Copy, Debug)]
 pub struct Retries {
     until: Until,
-    first: Duration,
-    longest: Duration,
+    backoff: Backoff,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,15 +56,20 @@ impl Retries {
     #[must_use]
     pub fn backoff(self, first: Duration, longest: Duration) -> Self {
         let first = first.clamp(Duration::from_millis(1), LONGEST_WAIT);
-        Self { first, longest: longest.clamp(first, LONGEST_WAIT), ..self }
+        Self { backoff: Backoff::new(first, longest.clamp(first, LONGEST_WAIT)), ..self }
     }
 
     fn until(until: Until) -> Self {
-        Self { until, first: Duration::from_secs(1), longest: Duration::from_secs(30) }
+        Self { until, backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(30)) }
     }
 
-    fn delay(&self, failures: u32) -> Duration {
-        self.first.saturating_mul(2u32.saturating_pow(failures - 1)).min(self.longest)
+    /// Whether a record is ever tried again.
+    pub(crate) fn allows_any(&self) -> bool {
+        !matches!(self.until, Until::Attempts(0 | 1) | Until::Time(Duration::ZERO))
+    }
+
+    pub(crate) fn delay(&self, failures: u32) -> Duration {
+        self.backoff.after(failures)
     }
 
     /// How long to wait before the next attempt, or `None` if the record has had its chances.
@@ -78,7 +84,7 @@ impl Retries {
             }
             Until::Time(time) => time,
         };
-        let allowed = usual.saturating_mul(2u32.saturating_pow(streak.records)).min(LONGEST_ESCALATION.max(usual));
+        let allowed = Backoff::new(usual, LONGEST_ESCALATION.max(usual)).after(streak.records.saturating_add(1));
         // Records that fail side by side must not all run out together.
         let since = streak.last.map_or(failing.since, |last| last.max(failing.since));
         allowed.checked_sub(now - since).filter(|left| !left.is_zero()).map(|left| delay.min(left))
@@ -95,6 +101,11 @@ pub(crate) struct Failing {
 impl Failing {
     pub fn once_more(before: Option<Self>, now: Instant) -> Self {
         before.map_or(Self { failures: 1, since: now }, |it| Self { failures: it.failures.saturating_add(1), ..it })
+    }
+
+    /// A wait of this length does not count against [`Retries::within`].
+    pub fn excusing(self, wait: Duration, now: Instant) -> Self {
+        Self { since: (self.since + wait).min(now), ..self }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Ends lanes in good order: stop dispatching, let calls finish, flush, commit.
+//! Ends partitions in good order: stop dispatching, let calls finish, flush, commit.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,11 +6,13 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
-use super::{Board, Kafka, Order};
+use super::control::{Control, Order};
 use crate::HoldReason;
-use crate::lane::Lane;
+use crate::assignment::Assignment;
+use crate::commit::Committer;
+use crate::partition::View;
 
 /// The shares of the time-out by which calls, then writes, then the commit must be done. The rest is for leaving the group.
 const CALLS_SHARE: f64 = 0.7;
@@ -18,12 +20,11 @@ const WRITES_SHARE: f64 = 0.8;
 const COMMIT_SHARE: f64 = 0.95;
 /// Writes that are failing get only this long, so that a missing topic does not hold up a rebalance.
 const FAILING_WRITES: Duration = Duration::from_secs(1);
-const COMMIT_BACKOFF: Duration = Duration::from_millis(250);
 
-/// A lane and its task.
-#[derive(Clone)]
+/// A partition's task, and the views of its feeds.
 pub(super) struct Running {
-    pub lane: Arc<Lane>,
+    pub assignment: Assignment,
+    pub views: Vec<Arc<View>>,
     pub task: AbortHandle,
     /// Closes when the task has ended.
     pub alive: watch::Receiver<()>,
@@ -35,45 +36,60 @@ impl Running {
     }
 }
 
-/// Returns within `time`, with a line for each lane that could not commit all that it had passed.
-pub(super) async fn close(kafka: &Kafka, board: &Board, lanes: &[Running], time: Duration) -> Vec<String> {
+/// Returns within `time`, with a line for each feed that could not commit all that it had passed.
+pub(super) async fn close(
+    committer: &Committer,
+    control: &Control,
+    partitions: &[Arc<Running>],
+    time: Duration,
+) -> Vec<String> {
     let start = Instant::now();
     let by = |share: f64| start + time.mul_f64(share);
-    let all_ended = || join_all(lanes.iter().map(Running::ended));
-    let is_failing = |lane: &Lane| lane.holds.has(HoldReason::Dlq) || lane.holds.has(HoldReason::Output);
-    let failing: Vec<bool> = lanes.iter().map(|running| is_failing(&running.lane)).collect();
+    let views: Vec<&Arc<View>> = partitions.iter().flat_map(|running| &running.views).collect();
+    let is_failing = |view: &&Arc<View>| view.holds.has(HoldReason::Dlq) || view.holds.has(HoldReason::Output);
+    let failing: Vec<bool> = views.iter().map(is_failing).collect();
 
     tokio::select! {
         biased;
-        _ = timeout_at(by(CALLS_SHARE), all_ended()) => {}
-        () = board.until(Order::Abort) => {}
+        _ = timeout_at(by(CALLS_SHARE), join_all(partitions.iter().map(|running| running.ended()))) => {}
+        () = control.until(Order::Abort) => {}
     }
-    for running in lanes.iter().filter(|running| !running.task.is_finished()) {
-        running.task.abort();
-    }
-    let flush = async |(running, is_failing): (&Running, bool)| {
-        let patience = if is_failing { Instant::now() + FAILING_WRITES } else { by(WRITES_SHARE) };
-        if !running.lane.is_void() {
-            let _ = timeout_at(patience.min(by(WRITES_SHARE)), running.lane.flush()).await;
-        }
-        // A task that cannot be cancelled may yet be the death of the process.
-        if running.lane.pulse.visit().is_none() {
-            running.lane.quarantine.end();
-        }
-    };
-    join_all(lanes.iter().zip(failing).map(flush)).await;
+    partitions.iter().for_each(|running| running.task.abort());
+    let flushes: Vec<_> = views
+        .iter()
+        .zip(failing)
+        .map(|(view, is_failing)| {
+            let patience = if is_failing { Instant::now() + FAILING_WRITES } else { by(WRITES_SHARE) };
+            flush(view, patience.min(by(WRITES_SHARE)))
+        })
+        .collect();
+    join_all(flushes).await;
 
-    let commit = async {
-        while !kafka.committer.commit(lanes.iter().map(|running| &*running.lane)).await {
-            sleep(COMMIT_BACKOFF).await;
-        }
+    let outboxes: Vec<_> = views.iter().map(|view| view.outbox.clone()).collect();
+    let _ = timeout_at(by(COMMIT_SHARE), committer.insist(&outboxes)).await;
+    let line = |view: &&Arc<View>| {
+        let left = Some(view.outbox.uncommitted()).filter(|left| !left.is_empty())?;
+        Some(format!("{} offsets {} to {}", view.partition(), left.start, left.end - 1))
     };
-    let _ = timeout_at(by(COMMIT_SHARE), commit).await;
-    lanes.iter().filter_map(|running| uncommitted(&running.lane)).collect()
+    views.iter().filter_map(line).collect()
 }
 
-fn uncommitted(lane: &Lane) -> Option<String> {
-    let passed = lane.progress.passed();
-    let stored = lane.receipt.lock().as_ref().map_or(lane.start, |receipt| receipt.offset());
-    (stored < passed).then(|| format!("{} offsets {stored} to {}", lane.partition, passed - 1))
+async fn flush(view: &View, deadline: Instant) {
+    let outbox = &view.outbox;
+    let flushed = async {
+        // The task has ended, so nobody is left to make a letter of output that is refused.
+        tokio::select! {
+            biased;
+            () = outbox.output.flush() => {}
+            _ = outbox.output.refused() => {}
+        }
+        outbox.letters.flush().await;
+    };
+    if !outbox.is_void() {
+        let _ = timeout_at(deadline, flushed).await;
+    }
+    // A task that cannot be cancelled may yet be the death of the process.
+    if view.pulse.visit().is_none() {
+        outbox.end();
+    }
 }

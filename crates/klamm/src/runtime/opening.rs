@@ -1,4 +1,4 @@
-//! Finds where newly owned partitions start.
+//! Finds where the feeds of newly owned partitions start.
 
 use std::time::Duration;
 
@@ -7,68 +7,73 @@ use klamm_client::config::OffsetReset;
 use klamm_client::error::{Error, ErrorKind};
 use klamm_client::group::Committed;
 use klamm_client::partition::{Position, TopicPartition};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use super::{Kafka, Runtime};
-use crate::lane::{Charter, Role, is_mark};
+use super::claims;
+use super::kafka::Kafka;
+use crate::assignment::{Assigned, Role};
+use crate::commit::is_klamms;
+use crate::partition::{Context, Opened, Restart};
 
 const BACKOFF: Duration = Duration::from_secs(1);
 
-/// How a lane's start departs from the group's commit.
-#[derive(Clone, Copy)]
-pub(super) enum Restart {
-    At(Position),
-    /// The topic was recreated, so a commit would be the old one's.
-    Beginning,
+/// A feed to open.
+pub(super) struct Wanted {
+    pub assigned: Assigned,
+    pub restart: Option<Restart>,
+    /// Whether the partition may hold records from before the group's time.
+    pub is_original: bool,
 }
 
-pub(super) struct Opened {
-    pub charter: Charter,
-    pub start: Position,
-    pub committed: Option<Committed>,
-    /// The end of the log, for a lane that may have to be careful, or to read its ledger first.
-    pub end: i64,
-}
-
-/// Tries until it knows. Only a refusal that no waiting cures is an error.
+/// `None`, after a while, if it is to be asked again. Only a refusal that no waiting cures is an error.
+///
+/// Until `patience` ends, it waits for another member that may still read one of them.
 pub(super) async fn open(
-    runtime: &Runtime,
+    context: &Context,
     kafka: &Kafka,
-    lanes: Vec<(Charter, Option<Restart>)>,
-) -> Result<Vec<Opened>, Error> {
-    loop {
-        match try_open(runtime, kafka, &lanes).await {
-            Err(error) if error.kind() != ErrorKind::Authorization => {
-                tracing::warn!(group = runtime.spec.source.group, %error, "could not find where partitions start");
-                sleep(runtime.env.jitter(BACKOFF)).await;
-            }
-            opened => return opened,
+    feeds: &[Wanted],
+    patience: Instant,
+) -> Result<Option<Vec<Opened>>, Error> {
+    match try_open(context, kafka, feeds, patience).await {
+        Ok(None) => {}
+        Err(error) if error.kind() != ErrorKind::Authorization => {
+            tracing::warn!(group = context.spec.source.group, %error, "could not find where partitions start");
         }
+        opened => return opened,
     }
+    sleep(context.env.jitter(BACKOFF)).await;
+    Ok(None)
 }
 
 async fn try_open(
-    runtime: &Runtime,
+    context: &Context,
     kafka: &Kafka,
-    lanes: &[(Charter, Option<Restart>)],
-) -> Result<Vec<Opened>, Error> {
-    let partitions: Vec<TopicPartition> = lanes.iter().map(|(charter, _)| charter.partition.clone()).collect();
+    feeds: &[Wanted],
+    patience: Instant,
+) -> Result<Option<Vec<Opened>>, Error> {
+    let partitions: Vec<TopicPartition> = feeds.iter().map(|feed| feed.assigned.partition.clone()).collect();
     let commits = kafka.member.committed(&partitions).await?;
+    let is_contested =
+        |(feed, committed): (&Wanted, &Option<Committed>)| claims::is_contested(&feed.assigned, committed.as_ref());
+    if Instant::now() < patience && feeds.iter().zip(&commits).any(is_contested) {
+        return kafka.cluster.refresh().await.map(|()| None);
+    }
     let starts_late = kafka.cluster.settings().offset_reset == OffsetReset::Latest;
-    let (mut opened, mut at_start, mut at_end, mut need_end) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for (index, ((charter, restart), committed)) in lanes.iter().zip(commits).enumerate() {
+    let mut opened = Vec::new();
+    let [mut at_start, mut at_end, mut need_end] = [const { Vec::new() }; 3];
+    for (index, (Wanted { assigned, restart, is_original }, committed)) in feeds.iter().zip(commits).enumerate() {
         let mut start = Position::at(0);
         match (restart, &committed) {
             (Some(Restart::At(position)), _) => start = *position,
             (None, Some(committed)) => start = committed.position,
-            (None, None) if starts_late && is_original(charter) => at_end.push(index),
+            (None, None) if starts_late && *is_original => at_end.push(index),
             (Some(Restart::Beginning), _) | (None, None) => at_start.push(index),
         }
-        let is_marked = |it: &Committed| runtime.spec.quarantine_crashes && is_mark(&it.metadata);
-        if charter.role != Role::Source || committed.as_ref().is_some_and(is_marked) {
+        let may_be_careful = |it: &Committed| context.spec.quarantine_crashes && is_klamms(&it.metadata);
+        if assigned.role != Role::Source || committed.as_ref().is_some_and(may_be_careful) {
             need_end.push(index);
         }
-        opened.push(Opened { charter: charter.clone(), start, committed, end: 0 });
+        opened.push(Opened { assigned: assigned.clone(), start, committed, end: 0 });
     }
 
     let offsets = async |indexes: &[usize], at| {
@@ -80,19 +85,15 @@ async fn try_open(
         Ok::<_, Error>(indexes.into_iter().zip(offsets))
     };
     for (index, offset) in offsets(&at_start, At::Start).await?.chain(offsets(&at_end, At::End).await?) {
-        let Opened { charter, start, .. } = &mut opened[index];
+        let Opened { assigned, start, .. } = &mut opened[index];
         *start = Position::at(offset);
-        if charter.role == Role::Source {
-            tracing::info!(partition = %charter.partition, offset, "the group has no commit here; starting afresh");
+        if assigned.role == Role::Source {
+            tracing::info!(partition = %assigned.partition, offset, "the group has no commit here; starting afresh");
         }
     }
     for (index, end) in offsets(&need_end, At::End).await? {
         opened[index].end = end;
     }
-    Ok(opened)
-}
-
-/// Whether the partition may hold records from before the group's time.
-fn is_original(charter: &Charter) -> bool {
-    charter.role == Role::Source && charter.partition.partition < charter.source.first_added
+    claims::store(kafka, &opened).await?;
+    Ok(Some(opened))
 }

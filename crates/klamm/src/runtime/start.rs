@@ -16,23 +16,31 @@ use klamm_client::produce::Producer;
 use klamm_client::{engine, group};
 use klamm_dlq::{Ledgers, Topics};
 use klamm_schema::{Conventions, Registry, RegistryOptions};
+use tokio::sync::Notify;
 use tracing::Instrument;
 
+use super::control::{Control, Order};
+use super::handle::Handle;
+use super::kafka::{Kafka, KafkaLogs};
 use super::supervisor::Supervisor;
-use super::{Backend, Board, Committer, Kafka, Order, Runtime, SourceTopic, trimming};
-use crate::exec::panics;
-use crate::pipeline::{SideTopics, Spec};
+use super::trimming::keep_trimming;
+use crate::assignment::SourceTopic;
+use crate::commit::{AtLeastOnce, Committer, Sink};
+use crate::observe::Monitor;
+use crate::observe::pending::keep_measuring;
+use crate::partition::{Context, Logs};
+use crate::policy::Outage;
+use crate::spec::{SideTopics, Spec};
 use crate::throttle::Throttle;
-use crate::{Config, Error, ErrorKind, Handle, observe};
+use crate::{Config, Error, ErrorKind, panics};
 
 pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
-    let registry = registry(&config)?;
-    let mut sides = spec.check(registry.is_some())?;
-    panics::guard_hook();
+    let mut sides = spec.check(registry(&config)?.is_some())?;
     let cluster = Cluster::connect(&config).await?;
-    let (env, settings, group) = (config.env().clone(), config.settings(), spec.source.group.clone());
-    let budget = Budget::new(settings.buffer_bytes);
-    let (fetcher, producer) = (Fetcher::new(&cluster, &budget)?, Producer::new(&cluster, &budget)?);
+    let group = spec.source.group.clone();
+    let budget = Budget::new(config.settings().buffer_bytes);
+    let fetcher = Fetcher::new(&cluster, &budget)?;
+    let producer = Producer::new(&cluster, &budget)?;
 
     find_retired(&cluster, &spec, &mut sides).await;
     let mut sources = BTreeMap::new();
@@ -46,69 +54,89 @@ pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
     if spec.has_output || sides.values().any(|topics| topics.dlq().is_some()) {
         producer.require_identity().await?;
     }
-
-    let throttle = Arc::new(Throttle::new(&env, spec.rate_limit));
-    let board = Arc::new(Board::new(&spec.source, env.clone(), budget.clone(), throttle.clone(), registry.clone()));
     #[cfg(feature = "serve-metrics")]
-    if let Some(address) = spec.metrics_address {
-        *board.server.lock() = Some(observe::Server::serve(address, &board)?);
-    }
+    let server = spec.metrics_address.map(crate::observe::Server::at).transpose()?;
     let (member, events) = group::join(&cluster, &group, &spec.source.topics, group::Options::default()).await?;
 
     let ledgers = Ledgers::new(&cluster, &fetcher, &budget);
-    let chores = FuturesUnordered::new();
-    for topics in sides.values() {
-        chores.push(
-            observe::pending::keep_measuring(board.clone(), cluster.clone(), ledgers.clone(), topics.clone()).boxed(),
-        );
-        chores.push(trimming::keep_trimming(board.clone(), ledgers.clone(), topics.clone()).boxed());
+    let logs = KafkaLogs { cluster: cluster.clone(), fetcher, ledgers: ledgers.clone() };
+    let sink = AtLeastOnce { cluster: cluster.clone(), member: member.clone(), producer };
+    let context = Arc::new(context(spec, sides, &config, budget, Box::new(logs), Arc::new(sink))?);
+    let control = Arc::new(Control::new(Monitor::new(&context)));
+    #[cfg(feature = "serve-metrics")]
+    if let Some(server) = server {
+        server.add(&control.monitor);
+        *control.server.lock() = Some(server);
     }
-    let committer = Committer::new(member.clone(), board.clone());
-    let backend = Backend::Kafka(Box::new(Kafka { cluster, member, fetcher, producer, committer, ledgers }));
-    let commit_interval = settings.commit_interval;
-    let runtime = Arc::new(Runtime {
-        spec,
-        sides,
-        env: env.clone(),
-        budget,
-        throttle: throttle.clone(),
-        registry,
-        commit_interval,
-        backend,
-    });
+    let handle = Handle(control.clone());
+    spawn_chores(&context, &handle, &cluster, &ledgers);
 
-    // This task is also how the supervisor learns that the user's runtime has shut down.
-    let handle = Handle::new(board.clone());
-    let (abort, ended) = (handle.abort_on_drop(), handle.clone());
+    let workers = tokio::runtime::Handle::current();
+    let supervise = async move {
+        let kafka = Kafka { cluster, member };
+        let run = Supervisor::new(&context, &kafka, &control, &sources, workers).run(events);
+        let result = AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|panic| {
+            Err(Error::new(ErrorKind::Internal, format!("the supervisor panicked: {}", panics::message(&*panic))))
+        });
+        control.give(Order::Abort);
+        for view in control.monitor.views() {
+            view.outbox.void();
+            control.monitor.retire(&view);
+        }
+        control.end(result);
+    };
+    config.env().spawn_io(supervise.instrument(tracing::info_span!("klamm", group)));
+    Ok(handle)
+}
+
+/// What the partitions of a pipeline share, whether it runs on Kafka or in a test.
+pub(crate) fn context(
+    spec: Spec,
+    sides: SideTopics,
+    config: &Config,
+    budget: Budget,
+    logs: Box<dyn Logs>,
+    sink: Arc<dyn Sink>,
+) -> Result<Context, Error> {
+    panics::guard_hook();
+    let env = config.env().clone();
+    Ok(Context {
+        sides,
+        budget,
+        registry: registry(config)?,
+        throttle: Arc::new(Throttle::new(&env, spec.rate_limit)),
+        outage: Outage::default(),
+        logs,
+        committer: Committer::new(sink, config.settings().commit_interval, &spec.source.group, &env),
+        restart_wanted: Notify::new(),
+        spec,
+        env,
+    })
+}
+
+/// This task is also how the supervisor learns that the user's runtime has shut down.
+fn spawn_chores(context: &Context, handle: &Handle, cluster: &Cluster, ledgers: &Ledgers) {
+    let monitor = &handle.0.monitor;
+    let chores = FuturesUnordered::new();
+    for topics in context.sides.values() {
+        chores.push(keep_measuring(monitor.clone(), cluster.clone(), ledgers.clone(), topics.clone()).boxed());
+        chores.push(keep_trimming(monitor.clone(), ledgers.clone(), topics.clone()).boxed());
+    }
+    let throttle = context.throttle.clone();
+    let abort = handle.abort_on_drop();
+    let handle = handle.clone();
     tokio::spawn(async move {
         let _abort = abort;
         tokio::select! {
             biased;
             () = throttle.keep_time() => {}
             _ = chores.count() => {}
-            _ = ended.join() => {}
+            _ = handle.join() => {}
         }
     });
-
-    let workers = tokio::runtime::Handle::current();
-    let supervise = async move {
-        let Some(kafka) = runtime.kafka() else { return };
-        let run = Supervisor::new(&runtime, kafka, &board, &sources, workers).run(events);
-        let result = AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|panic| {
-            Err(Error::new(ErrorKind::Internal, format!("the supervisor panicked: {}", panics::message(&*panic))))
-        });
-        board.give(Order::Abort);
-        for lane in board.lanes() {
-            lane.void();
-            board.retire(&lane);
-        }
-        board.end(result);
-    };
-    env.spawn_io(supervise.instrument(tracing::info_span!("klamm", group)));
-    Ok(handle)
 }
 
-pub(crate) fn registry(config: &Config) -> Result<Option<Registry>, Error> {
+fn registry(config: &Config) -> Result<Option<Registry>, Error> {
     let Some(it) = config.registry()? else { return Ok(None) };
     let options =
         RegistryOptions { urls: it.urls, basic: it.basic, bearer: it.bearer, tls: it.tls, http: config.env().http() };

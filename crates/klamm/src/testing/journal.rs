@@ -1,84 +1,95 @@
-//! Stands in for Kafka under a driver, and notes what the lanes do.
+//! The sink of a driver, which notes what the partitions do.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::future::ready;
+use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use klamm_client::batch::RecordRef;
+use klamm_client::error::Result;
+use klamm_client::group::Commit;
 use klamm_client::partition::TopicPartition;
-use klamm_client::produce::Outgoing;
+use klamm_client::produce::{Destination, Outgoing};
+use klamm_client::watch;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::Record;
-use crate::lane::Lane;
+use crate::commit::{self, Queue, Sink};
 use crate::record::{Meta, Place};
 
-#[derive(Default)]
-pub(crate) struct Journal {
-    state: Mutex<State>,
-    lane_done: Notify,
-}
+type Output = Vec<Record<Option<Vec<u8>>>>;
 
 #[derive(Default)]
-struct State {
-    outcomes: BTreeMap<TopicPartition, BTreeMap<i64, Outcome>>,
-    /// Topics that were looked up, which only output topics are.
-    output_topics: BTreeSet<String>,
-    output: Vec<Record<Option<Vec<u8>>>>,
-    first_panic: Option<String>,
+pub(super) struct Journal {
+    redacts: bool,
+    outcomes: Mutex<BTreeMap<(TopicPartition, i64), Outcome>>,
+    settled: watch::Sender<usize>,
+    output: Arc<Mutex<Output>>,
 }
+
+/// With `None`, it keeps nothing.
+struct Page(Option<Arc<Mutex<Output>>>);
 
 impl Journal {
-    pub fn knows(&self, topic: &str) -> bool {
-        self.state.lock().output_topics.contains(topic)
+    pub fn new(redacts: bool) -> Self {
+        Self { redacts, ..Self::default() }
     }
 
-    pub fn admit(&self, topic: &str) {
-        self.state.lock().output_topics.insert(topic.to_owned());
+    pub async fn until_settled(&self, records: usize) {
+        drop(self.settled.subscribe().wait_for(|settled| *settled >= records).await);
     }
 
-    pub fn write(&self, topic: &str, Outgoing { timestamp, key, value, headers, .. }: Outgoing<'_>) {
-        let mut state = self.state.lock();
-        if state.output_topics.contains(topic) {
-            let raw =
-                RecordRef { offset: state.output.len() as i64, timestamp, append_time: false, key, value, headers };
-            let meta = Meta::owned(raw, Place { topic: topic.into(), ..Place::default() });
-            state.output.push(Record { value: value.map(<[u8]>::to_vec), meta });
-        }
+    pub fn outcome(&self, place: &(TopicPartition, i64)) -> Option<Outcome> {
+        self.outcomes.lock().get(place).cloned()
     }
 
-    pub fn settle(&self, lane: &Lane, offset: i64, outcome: Outcome) {
-        let mut state = self.state.lock();
-        let outcomes = state.outcomes.entry(lane.partition.clone()).or_default();
-        outcomes.insert(offset, outcome);
-        if outcomes.len() as i64 == lane.end {
-            self.lane_done.notify_waiters();
-        }
+    pub fn take_output(&self) -> Output {
+        std::mem::take(&mut self.output.lock())
+    }
+}
+
+impl Sink for Journal {
+    fn look_up<'a>(&'a self, topic: &'a str) -> BoxFuture<'a, Result<Destination>> {
+        Box::pin(ready(Ok(Destination::detached(topic))))
     }
 
-    pub fn note_panic(&self, description: String) {
-        self.state.lock().first_panic.get_or_insert(description);
+    fn letters(&self) -> Box<dyn Queue> {
+        Box::new(Page(None))
     }
 
-    pub fn first_panic(&self) -> Option<String> {
-        self.state.lock().first_panic.clone()
+    fn output(&self) -> Box<dyn Queue> {
+        Box::new(Page(Some(self.output.clone())))
     }
 
-    pub async fn until_settled(&self, lane: &Lane) {
-        loop {
-            let lane_done = self.lane_done.notified();
-            if self.state.lock().outcomes.get(&lane.partition).is_some_and(|all| all.len() as i64 == lane.end) {
-                return;
+    fn has_topic(&self, _: &str) -> bool {
+        true
+    }
+
+    fn store(&self, commits: Vec<Commit>) -> BoxFuture<'_, Vec<Result<()>>> {
+        Box::pin(ready(commits.iter().map(|_| Ok(())).collect()))
+    }
+
+    fn note(&self, partition: &TopicPartition, offset: i64, outcome: commit::Outcome<'_>) {
+        let outcome = match outcome {
+            commit::Outcome::Handled => Outcome::Handled,
+            commit::Outcome::Dropped => Outcome::Dropped,
+            commit::Outcome::Parked => Outcome::Parked,
+            commit::Outcome::DeadLetter(reason, fault) => {
+                Outcome::DeadLettered { reason: reason.as_str(), error: fault.describe(self.redacts) }
             }
-            lane_done.await;
-        }
+        };
+        let mut outcomes = self.outcomes.lock();
+        outcomes.insert((partition.clone(), offset), outcome);
+        self.settled.send_replace(outcomes.len());
     }
+}
 
-    pub fn outcome(&self, partition: &TopicPartition, offset: i64) -> Option<Outcome> {
-        self.state.lock().outcomes.get(partition)?.get(&offset).cloned()
-    }
-
-    pub fn output(&self) -> Vec<Record<Option<Vec<u8>>>> {
-        std::mem::take(&mut self.state.lock().output)
+impl Queue for Page {
+    fn send(&self, topic: &Destination, _: i32, Outgoing { timestamp, key, value, headers, .. }: Outgoing<'_>, _: i64) {
+        let Some(mut output) = self.0.as_ref().map(|output| output.lock()) else { return };
+        let raw = RecordRef { offset: output.len() as i64, timestamp, append_time: false, key, value, headers };
+        let meta = Meta::owned(raw, Place { topic: topic.name().into(), ..Place::default() });
+        output.push(Record::from_parts(value.map(<[u8]>::to_vec), meta));
     }
 }

@@ -3,26 +3,27 @@
 //! To test a handler alone, build its [`Record`] with [`Record::new`]. To test against a broker, use the `klamm-testkit` crate.
 
 mod journal;
+mod outcome;
 mod registry;
+mod script;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use futures_util::future::join_all;
-use klamm_client::batch::{BatchBuilder, BatchHeader, Compression, RawBatch};
 use klamm_client::budget::Budget;
 use klamm_client::env::Env;
 use klamm_client::partition::{Position, TopicPartition};
+use klamm_client::produce::Destination;
 use tokio::task::JoinSet;
 
-pub(crate) use self::journal::Journal;
-use crate::exec::panics;
-use crate::lane::{Charter, Lane, Quarantine, Role, Scripted, Supply};
-use crate::runtime::{Backend, Runtime, SourceTopic};
-use crate::throttle::Throttle;
-use crate::{Config, Error, Hold, Pipeline, Record};
+use self::journal::Journal;
+pub use self::outcome::{Outcome, Report};
+use self::script::Script;
+use crate::assignment::{Assigned, Role, SourceTopic};
+use crate::partition::{self, Context, Opened};
+use crate::{Config, Error, Hold, Pipeline, Record, runtime};
 
 /// Gives records to a pipeline's real decoder, steps, policies and throttle, and tells what became of each.
 ///
@@ -54,40 +55,6 @@ pub struct Driver {
     expects_panics: bool,
 }
 
-/// What a [`Driver`] saw.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Report {
-    /// One for each record, in the order sent.
-    pub outcomes: Vec<Outcome>,
-    /// What `produce` or `route` wrote, in order, with topic, key and headers. `None` is a tombstone.
-    pub output: Vec<Record<Option<Vec<u8>>>>,
-}
-
-/// What became of one record.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Outcome {
-    /// Its ending succeeded.
-    Handled,
-    /// A filter or the decoder dropped it.
-    Dropped,
-    /// It became a dead letter.
-    #[non_exhaustive]
-    DeadLettered {
-        /// Its `dlq.reason`.
-        reason: &'static str,
-        /// The start of its error.
-        error: String,
-    },
-    /// It went to the parking lot, from where a driver does not bring it back.
-    Parked,
-    /// Its partition was held on it, for this reason, when the driver's patience ended.
-    Held(crate::HoldReason),
-    /// It was waiting behind another record, or in a call, when the driver's patience ended.
-    Waiting,
-}
-
 impl Driver {
     /// A driver for this pipeline.
     pub fn new(pipeline: Pipeline) -> Self {
@@ -99,14 +66,14 @@ impl Driver {
     ///
     /// Each partition's records get the offsets 0, 1, 2 and so on. The pipeline sees all else as it was set,
     /// [`with_redrives`](Record::with_redrives) and [`with_attempt`](Record::with_attempt) too.
-    pub fn send(mut self, Record { value, meta }: Record<impl AsRef<[u8]>>) -> Self {
-        self.records.push(Record { value: Some(value.as_ref().to_vec()), meta });
+    pub fn send(mut self, record: Record<impl AsRef<[u8]>>) -> Self {
+        self.records.push(Record::from_parts(Some((*record).as_ref().to_vec()), record.meta.clone()));
         self
     }
 
     /// Adds a record whose value is null.
-    pub fn send_tombstone(mut self, Record { meta, .. }: Record<()>) -> Self {
-        self.records.push(Record { value: None, meta });
+    pub fn send_tombstone(mut self, record: Record<()>) -> Self {
+        self.records.push(Record::from_parts(None, record.meta));
         self
     }
 
@@ -147,44 +114,48 @@ impl Driver {
     /// If the pipeline's code did, as a failed `assert_eq!` in a handler does, unless that is
     /// [expected](Self::expect_panics).
     pub async fn run(self) -> Result<Report, Error> {
-        panics::guard_hook();
-        let journal = Arc::new(Journal::default());
-        let runtime = offline_runtime(self.pipeline, self.schemas, self.seed, journal.clone())?;
-
-        let (mut logs, topics) = (BTreeMap::<TopicPartition, Vec<Scripted>>::new(), &runtime.spec.source.topics);
+        let Pipeline(spec) = self.pipeline;
+        let sides = spec.check(true)?;
+        let mut script = Script::default();
         let mut places = Vec::new();
         for record in &self.records {
+            let topics = &spec.source.topics;
             let topic = topics.iter().find(|topic| ***topic == *record.topic()).unwrap_or(&topics[0]);
             let partition = TopicPartition::new(topic.clone(), record.partition());
-            let log = logs.entry(partition.clone()).or_default();
-            places.push((partition, log.len() as i64));
-            let batch = batch_of(record, log.len() as i64);
-            log.push(Scripted { batch, redrives: record.redrives(), attempt: record.attempt() });
+            let offset = script.append(&partition, record);
+            places.push((partition, offset));
         }
 
-        let (mut lanes, mut tasks) = (BTreeMap::new(), JoinSet::new());
-        for (partition, log) in logs {
-            let lane = lane(&runtime, &partition, log.len() as i64);
-            tasks.spawn(lane.clone().run(Supply::script(log)));
-            lanes.insert(partition, lane);
+        let no_network = Arc::new(|_: &str, _| Box::pin(async { Err(io::ErrorKind::Unsupported.into()) }) as _);
+        let env = Env::simulated(self.seed, no_network, registry::serve(self.schemas));
+        let config = Config::new("driver:1").schema_registry("http://driver").with_env(env);
+        let budget = Budget::new(config.settings().buffer_bytes);
+        let journal = Arc::new(Journal::new(spec.redact_errors));
+        let partitions = script.partitions();
+        let context = Arc::new(runtime::context(spec, sides, &config, budget, Box::new(script), journal.clone())?);
+        let mut tasks = JoinSet::new();
+        let mut views = BTreeMap::new();
+        for partition in partitions {
+            let (opened, task) = open(&context, partition);
+            views.extend(opened.into_iter().map(|view| (view.partition().clone(), view)));
+            tasks.spawn(task);
         }
-        let settled = join_all(lanes.values().map(|lane| journal.until_settled(lane)));
         tokio::select! {
             biased;
-            _ = tokio::time::timeout(self.patience, settled) => {}
-            () = runtime.throttle.keep_time() => {}
+            _ = tokio::time::timeout(self.patience, journal.until_settled(places.len())) => {}
+            () = context.throttle.keep_time() => {}
         }
 
-        if let Some(panic) = journal.first_panic().filter(|_| !self.expects_panics) {
+        if let Some(panic) = views.values().find_map(|view| view.first_panic.get()).filter(|_| !self.expects_panics) {
             panic!("the pipeline's code panicked at {panic}\nIf the test means it to, call `Driver::expect_panics`.");
         }
-        let outcome = |(partition, offset): &(TopicPartition, i64)| {
+        let outcome = |place @ (partition, offset): &(TopicPartition, i64)| {
             let is_on_it = |hold: &Hold| hold.offset == Some(*offset);
             let held =
-                || lanes[partition].holds.snapshot().into_iter().find(is_on_it).map(|it| Outcome::Held(it.reason));
-            journal.outcome(partition, *offset).or_else(held).unwrap_or(Outcome::Waiting)
+                || views[partition].holds.snapshot().into_iter().find(is_on_it).map(|it| Outcome::Held(it.reason));
+            journal.outcome(place).or_else(held).unwrap_or(Outcome::Waiting)
         };
-        Ok(Report { outcomes: places.iter().map(outcome).collect(), output: journal.output() })
+        Ok(Report { outcomes: places.iter().map(outcome).collect(), output: journal.take_output() })
     }
 
     fn schema(mut self, id: u32, kind: &str, schema: &str) -> Self {
@@ -193,43 +164,15 @@ impl Driver {
     }
 }
 
-/// A runtime that writes to `journal`, and whose registry knows only `schemas`.
-pub(crate) fn offline_runtime(
-    Pipeline(spec): Pipeline,
-    schemas: BTreeMap<u32, serde_json::Value>,
-    seed: u64,
-    journal: Arc<Journal>,
-) -> Result<Arc<Runtime>, Error> {
-    let no_network = Arc::new(|_: &str, _| Box::pin(async { Err(io::ErrorKind::Unsupported.into()) }) as _);
-    let env = Env::simulated(seed, no_network, registry::serve(schemas));
-    let config = Config::new("driver:1").schema_registry("http://driver").with_env(env.clone());
-    let settings = config.settings();
-    Ok(Arc::new(Runtime {
-        sides: spec.check(true)?,
-        budget: Budget::new(settings.buffer_bytes),
-        throttle: Arc::new(Throttle::new(&env, spec.rate_limit)),
-        registry: crate::runtime::registry(&config)?,
-        commit_interval: settings.commit_interval,
-        backend: Backend::Journal(journal),
-        env,
-        spec,
-    }))
-}
-
-fn batch_of(record: &Record<Option<Vec<u8>>>, base_offset: i64) -> RawBatch {
-    let (mut builder, raw) = (BatchBuilder::new(), record.meta.raw());
-    builder.push(raw.timestamp, raw.key, record.as_deref(), raw.headers);
-    let batch = builder.finish(Compression::None);
-    let header = BatchHeader { base_offset, ..batch.header() };
-    batch.with_header(header)
-}
-
-pub(crate) fn lane(runtime: &Arc<Runtime>, partition: &TopicPartition, end: i64) -> Arc<Lane> {
-    let (name, topics) = (partition.topic.clone(), runtime.sides[&partition.topic].clone());
-    let source = Arc::new(SourceTopic { name, topics, destinations: Vec::new(), first_added: 0 });
-    let charter =
-        Charter { partition: partition.clone(), topic_id: uuid::Uuid::nil(), role: Role::Source, source, tenure: 0 };
-    Arc::new(Lane::new(runtime.clone(), charter, Position::at(0), end, Quarantine::default()))
+fn open(
+    context: &Arc<Context>,
+    partition: TopicPartition,
+) -> (Vec<Arc<partition::View>>, impl Future<Output = ()> + use<>) {
+    let topics = context.sides[&partition.topic].clone();
+    let destinations = topics.all().map(Destination::detached).collect();
+    let source = Arc::new(SourceTopic { name: partition.topic.clone(), topics, destinations, first_added: 0 });
+    let assigned = Assigned { partition, topic_id: uuid::Uuid::nil(), role: Role::Source, tenure: 0, claim: None };
+    partition::open(context, &source, None, vec![Opened { assigned, start: Position::at(0), committed: None, end: 0 }])
 }
 
 impl fmt::Debug for Driver {

@@ -161,6 +161,13 @@ impl Permit<'_> {
         }
     }
 
+    /// The call has to wait for something else first, and leaves its place in the window to others.
+    pub fn step_aside(&mut self) {
+        if let Some(ticket) = self.ticket.take_if(|ticket| ticket.class != Class::Probe) {
+            self.throttle.update(|state, _| state.governor.abandon(ticket));
+        }
+    }
+
     #[inline]
     pub fn accepted(mut self) {
         let Some(ticket) = self.ticket.take() else { return };

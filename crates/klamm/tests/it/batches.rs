@@ -110,3 +110,50 @@ async fn under_any_failures_each_good_child_is_handled_once_and_in_order() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_member_whose_step_fails_in_a_replay_runs_again_alone_under_the_throttle_and_on_its_own_attempts() {
+    let (log, steps) = Log::new();
+    let step = async move |n: Record<i64>| {
+        log.push(*n);
+        if n.attempt() == 2 { Err(Failure::transient("once")) } else { Ok(*n) }
+    };
+    let handler =
+        async |batch: Batch<i64>| if batch[0].attempt() == 1 { Err(Failure::transient("once")) } else { Ok(()) };
+    let pipeline = numbers().then(step).batch(10, LINGER).for_each(handler).rate_limit(100);
+    assert_eq!(outcomes(counting(pipeline, 10)).await, ["handled"; 10]);
+    assert_eq!(steps.entries().len(), 30);
+    assert!(steps.times().windows(2).all(|two| two[1] - two[0] > 0.009), "{:?}", steps.times());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_names_the_member_at_fault_wherever_that_fails() {
+    let expected = |hold| [&["handled"; 7][..], &[hold, "waiting", "waiting"]].concat();
+    let kinds: [(fn() -> Failure, _); 2] =
+        [(|| Failure::permanent("no"), "bad-record"), (|| Failure::transient("no"), "retrying")];
+    for (failure, hold) in kinds {
+        let options =
+            |pipeline: Pipeline| pipeline.dead_letters(DeadLetters::hold()).retries(klamm::Retries::forever());
+        let named = numbers().batch(10, LINGER).for_each(async move |batch| {
+            batch.iter().position(|n| **n == 7).map_or(Ok(()), |index| Err(failure().at(index)))
+        });
+        assert_eq!(outcomes(counting(options(named), 10)).await, expected(hold));
+
+        let step = async move |n: Record<i64>| if *n == 7 && n.attempt() > 1 { Err(failure()) } else { Ok(*n) };
+        let handler =
+            async |batch: Batch<i64>| if batch[0].attempt() == 1 { Err(Failure::overloaded("once")) } else { Ok(()) };
+        let replayed = numbers().then(step).batch(10, LINGER).for_each(handler);
+        assert_eq!(outcomes(counting(options(replayed), 10)).await, expected(hold));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn steps_that_succeed_do_not_hide_that_the_handler_is_down() {
+    let (log, calls) = Log::new();
+    let pipeline = numbers().then(async |n| Ok(*n)).batch(3, LINGER).for_each(async move |_| {
+        log.push(());
+        Err(Failure::overloaded("down"))
+    });
+    assert_eq!(outcomes(counting(pipeline, 3).patience(Duration::from_secs(60))).await[0], "overload");
+    assert!(calls.entries().len() < 120, "{} calls in a minute", calls.entries().len());
+}

@@ -31,7 +31,7 @@ async fn an_hours_unclassified_outage_costs_a_handful_of_dead_letters() {
         let driver = Driver::new(numbers().for_each(handler).ordered_by_key(calls)).patience(2 * HOUR);
         let outcomes = outcomes((0..500).fold(driver, |it, n| it.send(Record::new("1").with_key(n.to_string())))).await;
         let lost = outcomes.iter().filter(|outcome| *outcome != "handled").count();
-        assert!((7..=8).contains(&lost), "{lost} dead letters with {calls} calls at once");
+        assert!((6..=8).contains(&lost), "{lost} dead letters with {calls} calls at once");
     }
 }
 

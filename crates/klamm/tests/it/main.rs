@@ -2,9 +2,11 @@
 
 mod batches;
 mod by_key;
+mod children;
 mod downstream;
 mod failures;
 mod options;
+mod outages;
 mod steps;
 mod throttle;
 

@@ -51,7 +51,9 @@ async fn a_status_is_overload_unless_a_record_can_cause_it() {
         assert_outage(async || call(address, DEADLINE).await).await;
     }
     let too_large = refusing(Code::ResourceExhausted, "grpc: received message larger than max (5000000 vs. 4194304)");
-    for address in [too_large, refusing(Code::InvalidArgument, "Status { code: Unavailable }"), refusing(Code::Internal, "")] {
+    for address in
+        [too_large, refusing(Code::InvalidArgument, "Status { code: Unavailable }"), refusing(Code::Internal, "")]
+    {
         assert_kind(FailureKind::Transient, async || call(address, DEADLINE).await).await;
     }
 }

@@ -42,7 +42,11 @@ async fn get_old(url: &str, timeout: Duration) -> reqwest_old::Error {
 
 /// Servers that close before they answer, within a body of known length, and within a chunked one.
 async fn breaking() -> [SocketAddr; 3] {
-    let answers = ["", "HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\n1", "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\n1\r\n"];
+    let answers = [
+        "",
+        "HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\n1",
+        "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\n1\r\n",
+    ];
     let [a, b, c] = answers.map(|answer| scripted(Some(answer.to_owned())));
     [a.await, b.await, c.await]
 }
@@ -108,6 +112,7 @@ async fn hyper_sees_a_server_that_refuses_or_breaks_off() {
 
 #[test]
 fn towers_time_out_and_load_shedding_are_overload() {
-    let failures = [Failure::from(tower::timeout::error::Elapsed::new()), tower::load_shed::error::Overloaded::new().into()];
+    let failures =
+        [Failure::from(tower::timeout::error::Elapsed::new()), tower::load_shed::error::Overloaded::new().into()];
     assert_eq!(failures.map(|failure| failure.kind()), [FailureKind::Overloaded; 2]);
 }

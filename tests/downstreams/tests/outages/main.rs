@@ -72,7 +72,9 @@ where
     let records = (0..20).map(|number| Record::new("payment").with_partition(number % 4));
     let run = tokio::spawn(records.fold(Driver::new(pipeline).patience(DEADLINE), Driver::send).run());
 
-    let calls = async |of: &Semaphore, count| tokio::time::timeout(DEADLINE, of.acquire_many(count)).await.unwrap().unwrap().forget();
+    let calls = async |of: &Semaphore, count| {
+        tokio::time::timeout(DEADLINE, of.acquire_many(count)).await.unwrap().unwrap().forget()
+    };
     calls(&passed, 20).await;
     server.stop().await;
     calls(&failed, 8).await;

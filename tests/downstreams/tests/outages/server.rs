@@ -100,7 +100,9 @@ pub async fn scripted(answer: Option<String>) -> SocketAddr {
             tokio::spawn(async move {
                 let mut buffer = [0; 16 << 10];
                 // A request can come in pieces, and a socket that closes with some unread is reset.
-                while let Ok(Ok(1..)) = tokio::time::timeout(Duration::from_millis(100), socket.read(&mut buffer)).await {}
+                while let Ok(Ok(1..)) = tokio::time::timeout(Duration::from_millis(100), socket.read(&mut buffer)).await
+                {
+                }
                 match answer {
                     Some(answer) => socket.write_all(answer.as_bytes()).await,
                     None => std::future::pending().await,
@@ -114,5 +116,8 @@ pub async fn scripted(answer: Option<String>) -> SocketAddr {
 /// A server that gives each request this HTTP answer.
 pub async fn answering(status: u16, headers: &str, body: &str) -> SocketAddr {
     let length = body.len();
-    scripted(Some(format!("HTTP/1.1 {status} X\r\n{headers}connection: close\r\ncontent-length: {length}\r\n\r\n{body}"))).await
+    scripted(Some(format!(
+        "HTTP/1.1 {status} X\r\n{headers}connection: close\r\ncontent-length: {length}\r\n\r\n{body}"
+    )))
+    .await
 }

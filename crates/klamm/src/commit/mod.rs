@@ -1,0 +1,13 @@
+//! Makes settled records last. Each feed has an [`Outbox`], and one [`Committer`] cuts them for a [`Sink`].
+
+mod at_least_once;
+mod committer;
+mod metadata;
+mod outbox;
+mod sink;
+
+pub(crate) use self::at_least_once::AtLeastOnce;
+pub(crate) use self::committer::Committer;
+pub(crate) use self::metadata::{Starts, claim, is_klamms, metadata};
+pub(crate) use self::outbox::Outbox;
+pub(crate) use self::sink::{Outcome, Queue, Sink};

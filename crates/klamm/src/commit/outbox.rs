@@ -1,0 +1,227 @@
+//! One feed's position, and the writes of the records before it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::time::Duration;
+
+use klamm_client::group::{Commit, Committed};
+use klamm_client::partition::Position;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{Queue, Sink, Starts, is_klamms, metadata};
+use crate::assignment::{Assigned, Role};
+use crate::holds::Holds;
+
+/// A commit is stored again this often. Kafka expires those on topics outside the subscription, at the soonest after a
+/// minute, and an older commit that had timed out may yet reach the broker and replace it.
+const RENEWAL: Duration = Duration::from_secs(20);
+
+/// The alignment keeps the position, which changes with each record, off other feeds' cache lines.
+#[repr(align(128))]
+pub(crate) struct Outbox {
+    pub assigned: Assigned,
+    pub letters: Box<dyn Queue>,
+    pub output: Box<dyn Queue>,
+    holds: Arc<Holds>,
+    /// Every record before this offset has settled, or will have when its writes are acknowledged.
+    passed: AtomicI64,
+    is_void: AtomicBool,
+    state: Mutex<State>,
+}
+
+struct State {
+    start: i64,
+    epochs: Epochs,
+    stored: Option<Stored>,
+    /// Under `quarantine_crashes`: the unclean starts, and the offset that they belong to.
+    starts: Option<(Starts, i64)>,
+    claim: Option<usize>,
+}
+
+/// What the group has stored, and since when.
+struct Stored {
+    commit: Committed,
+    at: Instant,
+    /// Whether this feed stored it.
+    is_own: bool,
+}
+
+/// The leader epochs of the batches read, each with the offset at which it begins.
+struct Epochs(VecDeque<Position>);
+
+impl Outbox {
+    pub fn new(
+        assigned: Assigned,
+        start: Position,
+        found: Option<Committed>,
+        holds: Arc<Holds>,
+        sink: &dyn Sink,
+    ) -> Self {
+        let state = State {
+            start: start.offset,
+            epochs: Epochs::new(start),
+            stored: found.map(|commit| Stored { commit, at: Instant::now(), is_own: false }),
+            starts: None,
+            claim: assigned.claim,
+        };
+        Self {
+            assigned,
+            letters: sink.letters(),
+            output: sink.output(),
+            holds,
+            passed: start.offset.into(),
+            is_void: false.into(),
+            state: Mutex::new(state),
+        }
+    }
+
+    /// Only the feed's own task calls this. Whoever sees the new offset also sees the writes that were queued before it.
+    #[inline]
+    pub fn pass(&self, offset: i64) {
+        if offset > self.passed.load(Relaxed) {
+            self.passed.store(offset, Release);
+        }
+    }
+
+    #[inline]
+    pub fn passed(&self) -> i64 {
+        self.passed.load(Acquire)
+    }
+
+    /// Every record before this offset is settled.
+    pub fn settled(&self) -> i64 {
+        // In this order: a write is queued before its record is passed, and a letter before refused output is dropped.
+        let passed = self.passed();
+        [self.output.first_pending(), self.letters.first_pending()].into_iter().flatten().fold(passed, i64::min)
+    }
+
+    pub fn committed(&self) -> Option<i64> {
+        self.state.lock().stored.as_ref().map(|stored| stored.commit.position.offset)
+    }
+
+    /// The offsets that have been passed and not committed.
+    pub fn uncommitted(&self) -> std::ops::Range<i64> {
+        self.committed().unwrap_or_else(|| self.state.lock().start)..self.passed()
+    }
+
+    /// Waits until every write is acknowledged. A refused output makes a letter, so it comes first.
+    pub async fn flush(&self) {
+        self.output.flush().await;
+        self.letters.flush().await;
+    }
+
+    /// Its offsets no longer mean anything: the tenure was lost, or the log is another. It commits nothing more.
+    pub fn void(&self) {
+        self.is_void.store(true, Relaxed);
+    }
+
+    pub fn is_void(&self) -> bool {
+        self.is_void.load(Relaxed)
+    }
+
+    /// The records from `offset` on were written in this leader epoch.
+    pub fn note_epoch(&self, offset: i64, epoch: i32) {
+        self.state.lock().epochs.note(offset, epoch);
+    }
+
+    /// `offset`, with the epoch of the record before it.
+    pub fn position(&self, offset: i64) -> Position {
+        self.state.lock().epochs.position(offset)
+    }
+
+    pub fn keep_starts(&self, starts: Starts) {
+        let mut state = self.state.lock();
+        state.starts = Some((starts, state.start));
+    }
+
+    /// Changes the unclean starts and their offset, while they are kept.
+    pub fn change_starts<R>(&self, change: impl FnOnce(&mut Starts, &mut i64) -> R) -> Option<R> {
+        self.state.lock().starts.as_mut().map(|(starts, offset)| change(starts, offset))
+    }
+
+    /// The feed has ended in good order, which its last commit will say.
+    pub fn end(&self) {
+        let mut state = self.state.lock();
+        state.starts = None;
+        state.claim = None;
+    }
+
+    /// What there is to commit now, if anything.
+    pub(super) fn cut(&self, now_ms: i64) -> Option<Commit> {
+        let offset = self.settled();
+        let hold = self.holds.note(now_ms);
+        let is_source = self.assigned.role == Role::Source;
+        let state = &mut *self.state.lock();
+        state.epochs.forget_before(offset);
+        let starts = state.starts.map(|(starts, at)| if at == offset { starts } else { Starts::default().restarted() });
+        let metadata = metadata(starts, state.claim, hold);
+        let is_due = match &state.stored {
+            Some(Stored { commit, at, is_own }) => {
+                // Another program's metadata stays until there is progress to store.
+                let is_reworded = commit.metadata != metadata && (!metadata.is_empty() || is_klamms(&commit.metadata));
+                let is_old = (*is_own || !is_source) && at.elapsed() >= RENEWAL;
+                commit.position.offset != offset || is_reworded || is_old
+            }
+            None => offset > 0 || is_source || !metadata.is_empty(),
+        };
+        let Assigned { tenure, partition, .. } = &self.assigned;
+        let position = state.epochs.position(offset);
+        (is_due && !self.is_void()).then(|| Commit {
+            tenure: *tenure,
+            partition: partition.clone(),
+            position,
+            metadata,
+        })
+    }
+
+    pub(super) fn note_stored(&self, Commit { position, metadata, .. }: Commit) {
+        self.state.lock().stored =
+            Some(Stored { commit: Committed { position, metadata }, at: Instant::now(), is_own: true });
+    }
+}
+
+impl Epochs {
+    fn new(start: Position) -> Self {
+        Self([Position { offset: i64::MIN, epoch: start.epoch }].into())
+    }
+
+    fn note(&mut self, offset: i64, epoch: i32) {
+        if self.0.back().is_none_or(|last| last.epoch != epoch && last.offset < offset) {
+            self.0.push_back(Position { offset, epoch });
+        }
+    }
+
+    fn position(&self, offset: i64) -> Position {
+        Position {
+            offset,
+            epoch: self.0.iter().rfind(|begins| begins.offset < offset).map_or(-1, |begins| begins.epoch),
+        }
+    }
+
+    /// No position before `offset` will be asked for again.
+    fn forget_before(&mut self, offset: i64) {
+        while self.0.get(1).is_some_and(|next| next.offset < offset) {
+            self.0.pop_front();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_position_carries_the_epoch_of_the_record_before_it() {
+        let mut epochs = Epochs::new(Position { offset: 10, epoch: 2 });
+        epochs.note(10, 3);
+        epochs.note(20, 5);
+        epochs.note(10, 3);
+        let found = |epochs: &Epochs| [10, 11, 20, 21].map(|offset| epochs.position(offset).epoch);
+        assert_eq!(found(&epochs), [2, 3, 3, 5]);
+        epochs.forget_before(20);
+        assert_eq!(found(&epochs)[2..], [3, 5]);
+    }
+}

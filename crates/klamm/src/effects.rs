@@ -1,0 +1,68 @@
+//! What an attempt has done so far. Nobody sees it until the record settles, and a failed attempt's is dropped whole.
+
+use std::collections::BTreeMap;
+
+use klamm_client::batch::Headers;
+use klamm_client::produce::{Destination, Outgoing};
+
+/// A buffer that one large record made larger than this is not kept for the next.
+const KEPT_BYTES: usize = 64 << 10;
+
+#[derive(Default)]
+pub(crate) struct Effects {
+    /// The output topics that have been looked up, and the place of each by its name.
+    topics: Vec<Destination>,
+    places: BTreeMap<String, usize>,
+    outputs: Vec<Output>,
+    /// The key, value and headers of each output, one after another.
+    bytes: Vec<u8>,
+}
+
+struct Output {
+    topic: usize,
+    source_partition: i32,
+    lengths: [Option<usize>; 3],
+    header_count: usize,
+}
+
+impl Effects {
+    /// What [`produce`](Self::produce) takes for this topic, if it has been looked up.
+    pub fn topic(&self, name: &str) -> Option<usize> {
+        self.places.get(name).copied()
+    }
+
+    pub fn add_topic(&mut self, destination: Destination) {
+        self.places.insert(destination.name().to_owned(), self.topics.len());
+        self.topics.push(destination);
+    }
+
+    pub fn produce(&mut self, topic: usize, source_partition: i32, record: Outgoing<'_>) {
+        let fields = [record.key, record.value, Some(record.headers.encoded())];
+        fields.into_iter().flatten().for_each(|field| self.bytes.extend_from_slice(field));
+        let lengths = fields.map(|field| field.map(<[u8]>::len));
+        self.outputs.push(Output { topic, source_partition, lengths, header_count: record.headers.len() });
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.outputs.is_empty()
+    }
+
+    /// Each output with its topic and partition: its key's, or with no key its source's.
+    pub fn outputs(&self, timestamp: i64) -> impl Iterator<Item = (&Destination, i32, Outgoing<'_>)> {
+        let mut rest = &self.bytes[..];
+        self.outputs.iter().map(move |output| {
+            let [key, value, headers] = output.lengths.map(|length| rest.split_off(..length?));
+            let headers = Headers::from_wire(output.header_count, headers.unwrap_or_default());
+            let topic = &self.topics[output.topic];
+            let partition = key.map_or(output.source_partition, |key| topic.partition_for(key));
+            (topic, partition, Outgoing { timestamp, key, value, headers, ..Outgoing::default() })
+        })
+    }
+
+    pub fn clear(&mut self) {
+        self.outputs.clear();
+        self.bytes.clear();
+        self.bytes.shrink_to(KEPT_BYTES);
+    }
+}

@@ -1,0 +1,43 @@
+//! What goes on beside a feed's records.
+
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+
+use super::feed::Feed;
+use super::{refusals, skips};
+use crate::HoldReason;
+use crate::commit::Queue;
+use crate::holds::{NO_CALL, NO_FETCH};
+
+/// It never returns.
+pub(super) async fn run(feed: &Feed<'_>) {
+    let outbox = &feed.view.outbox;
+    // Only those that were woken are polled, where `join!` would poll them all at each wake of the feed.
+    let chores = FuturesUnordered::<BoxFuture<'_, ()>>::new();
+    chores.push(Box::pin(obey_resumes(feed)));
+    chores.push(Box::pin(skips::watch_ledger(feed)));
+    chores.push(Box::pin(hold_on_faults(feed, &*outbox.letters, HoldReason::Dlq)));
+    if feed.context.spec.has_output {
+        chores.push(Box::pin(hold_on_faults(feed, &*outbox.output, HoldReason::Output)));
+        chores.push(Box::pin(refusals::run(feed)));
+    }
+    chores.count().await;
+}
+
+async fn obey_resumes(feed: &Feed<'_>) {
+    loop {
+        feed.view.resumed.notified().await;
+        feed.recent.resume();
+        feed.end_wait();
+    }
+}
+
+/// Holds the feed for as long as these writes fail.
+async fn hold_on_faults(feed: &Feed<'_>, queue: &dyn Queue, reason: HoldReason) {
+    loop {
+        let fault = queue.faulted().await;
+        let _held = feed.holds.hold(reason, NO_FETCH | NO_CALL, fault.to_string(), None);
+        queue.healed().await;
+    }
+}

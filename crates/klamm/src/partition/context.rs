@@ -1,0 +1,68 @@
+//! What all partitions of a pipeline share.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use klamm_client::budget::Budget;
+use klamm_client::cluster::Topic;
+use klamm_client::env::Env;
+use klamm_client::fetch::{Control, Event};
+use klamm_client::partition::Position;
+use klamm_dlq::{Finished, Topics};
+use klamm_schema::Registry;
+use tokio::sync::Notify;
+
+use crate::assignment::Assigned;
+use crate::commit::Committer;
+use crate::policy::Outage;
+use crate::spec::{SideTopics, Spec};
+use crate::throttle::Throttle;
+
+pub(crate) struct Context {
+    pub spec: Spec,
+    pub sides: SideTopics,
+    pub env: Env,
+    pub budget: Budget,
+    pub registry: Option<Registry>,
+    pub throttle: Arc<Throttle>,
+    pub outage: Outage,
+    pub logs: Box<dyn Logs>,
+    pub committer: Committer,
+    /// Some feed must [start again](super::View::restart).
+    pub restart_wanted: Notify,
+}
+
+/// Where records come from: Kafka, or a test's script.
+pub(crate) trait Logs: Send + Sync {
+    fn open(&self, assigned: &Assigned, start: Position) -> Box<dyn Log>;
+
+    /// What was last heard of a topic.
+    fn topic(&self, name: &str) -> Option<Arc<Topic>>;
+
+    /// The copies at these offsets of a retry or parked partition that have settled before.
+    fn finished<'a>(
+        &'a self,
+        assigned: &'a Assigned,
+        topics: &'a Topics,
+        offsets: Range<i64>,
+    ) -> BoxFuture<'a, klamm_dlq::Result<Finished>>;
+}
+
+/// One partition being read.
+pub(crate) trait Log: Send {
+    /// It is safe to cancel.
+    fn next(&mut self) -> BoxFuture<'_, Event>;
+
+    fn try_next(&mut self) -> Option<Event>;
+
+    /// Drops what is buffered, and goes on from `to`.
+    fn rewind(&mut self, to: Position);
+
+    fn control(&self) -> Option<Control>;
+
+    /// How often the records of the batch at this offset have been redriven, and the number of their first attempt.
+    fn past(&self, _offset: i64) -> (u32, u32) {
+        (0, 1)
+    }
+}

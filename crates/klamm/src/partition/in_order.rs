@@ -1,0 +1,76 @@
+//! One record at a time.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+
+use super::attempts::{Attempts, Until};
+use super::feed::Feed;
+use super::gate::Gate;
+use super::reader::Reader;
+use crate::holds::Closed;
+use crate::record::Input;
+use crate::steps::{Halfway, Reached, Runner};
+
+pub(super) async fn run(feed: &Feed<'_>, reader: &mut Reader<'_>) -> Result<Infallible, Closed> {
+    let mut attempts = Attempts::new(feed, 1);
+    loop {
+        match poll_fn(|cx| Poll::Ready(sprint(feed, reader, &mut attempts.runner, cx))).await {
+            Some((input, halfway)) => settle(feed, reader, &mut attempts, input, Some(halfway)).await?,
+            None => Box::pin(step(feed, reader, &mut attempts)).await?,
+        }
+    }
+}
+
+/// Settles records for as long as nothing has to wait or fails, which is most of the time. It returns the record whose
+/// attempt it could not finish, if that is what stopped it.
+#[inline(never)]
+fn sprint(
+    feed: &Feed<'_>,
+    reader: &mut Reader<'_>,
+    runner: &mut Runner<'_>,
+    cx: &mut Context<'_>,
+) -> Option<(Input, Halfway)> {
+    while Gate::is_open(feed) {
+        let (open, slot) = reader.try_next_slot()?;
+        feed.settler.reach(slot.offset);
+        match runner.attempt(open.meta(slot), cx) {
+            Reached::Handled => {
+                feed.recent.succeeded(u64::MAX);
+                feed.settler.settle_at_once(slot.offset, Some(&mut runner.effects));
+            }
+            Reached::Dropped => feed.settler.settle_at_once(slot.offset, None),
+            Reached::Halfway(halfway) => return Some((open.input(slot), halfway)),
+        }
+    }
+    None
+}
+
+/// Settles the next record, or passes over offsets that hold none.
+pub(super) async fn step(feed: &Feed<'_>, reader: &mut Reader<'_>, attempts: &mut Attempts<'_>) -> Result<(), Closed> {
+    match reader.next().await? {
+        Some(input) => settle(feed, reader, attempts, input, None).await,
+        None => {
+            feed.settler.reach(reader.position());
+            Ok(())
+        }
+    }
+}
+
+/// Settles the record that the reader gave last.
+#[inline]
+pub(super) async fn settle(
+    feed: &Feed<'_>,
+    reader: &mut Reader<'_>,
+    attempts: &mut Attempts<'_>,
+    input: Input,
+    halfway: Option<Halfway>,
+) -> Result<(), Closed> {
+    feed.settler.reach(input.offset);
+    attempts.push(input);
+    tokio::select! {
+        biased;
+        settled = attempts.run(Until::Settled, halfway) => settled,
+        never = reader.idle() => match never {},
+    }
+}

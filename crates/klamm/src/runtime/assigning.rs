@@ -1,0 +1,77 @@
+//! Which retry and parked partitions go with a source partition.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use klamm_client::cluster::{Cluster, Topic};
+use klamm_client::group::Tenure;
+use klamm_client::partition::TopicPartition;
+
+use crate::assignment::{Assigned, Assignment, Role, SourceTopic};
+
+pub(super) struct Assigner<'a> {
+    cluster: &'a Cluster,
+    sources: &'a BTreeMap<Arc<str>, Arc<SourceTopic>>,
+    /// The source, retry and parked topics as last seen. The feeds of one that is deleted stay open, and show that as a hold.
+    seen: BTreeMap<&'a str, Arc<Topic>>,
+}
+
+impl<'a> Assigner<'a> {
+    pub fn new(cluster: &'a Cluster, sources: &'a BTreeMap<Arc<str>, Arc<SourceTopic>>) -> Self {
+        Self { cluster, sources, seen: BTreeMap::new() }
+    }
+
+    pub fn source(&self, topic: &str) -> Option<&'a Arc<SourceTopic>> {
+        self.sources.get(topic)
+    }
+
+    /// Takes in what the cluster says now.
+    pub fn look(&mut self) {
+        for SourceTopic { name: source, topics, .. } in self.sources.values().map(Arc::as_ref) {
+            let read = topics.all().filter(|name| Some(*name) != topics.dlq()).chain([&**source]);
+            for (name, now) in read.filter_map(|name| Some((name, self.cluster.cached(name)?))) {
+                let id = now.id;
+                if self.seen.insert(name, now).is_some_and(|before| before.id != id) && name != &**source {
+                    tracing::error!(topic = name, "the topic was recreated; what it held is lost");
+                }
+            }
+        }
+    }
+
+    /// Whether a feed reads a topic whose name now belongs to another.
+    pub fn is_recreated(&self, feed: &Assigned) -> bool {
+        self.seen.get(&*feed.partition.topic).is_some_and(|topic| topic.id != feed.topic_id)
+    }
+
+    /// The tenure's partition, and those retry and parked partitions whose number, modulo the source's count, is its own.
+    pub fn assign(&self, tenure: &Tenure) -> Option<Assignment> {
+        let TopicPartition { topic, partition } = &tenure.partition;
+        let topics = &self.source(topic)?.topics;
+        let known = self.seen.get(&**topic);
+        let feed = |partition, topic_id, role, claim| Assigned { partition, topic_id, role, tenure: tenure.id, claim };
+        let mut feeds =
+            vec![feed(tenure.partition.clone(), known.map_or(tenure.topic_id, |it| it.id), Role::Source, None)];
+
+        let delays = topics.parked();
+        let retry = topics.retry().map(|name| (name, Role::Retry));
+        let parked = delays.iter().enumerate().map(|(n, (_, name))| (name.as_str(), Role::Parked(n + 1)));
+        // The topic of a delay that is no longer configured may be deleted.
+        let retired = topics.retired().iter().filter(|(_, name)| self.cluster.cached(name).is_some());
+        let retired = retired.map(|(delay, name)| {
+            (name.as_str(), Role::Parked(delays.iter().position(|(next, _)| next > delay).unwrap_or(delays.len())))
+        });
+        if let Some(count) = known.map(|topic| topic.partitions.len()).filter(|count| *count > *partition as usize) {
+            for (name, role) in retry.into_iter().chain(parked).chain(retired) {
+                let Some(side) = self.seen.get(name) else { continue };
+                for number in (*partition..side.partitions.len() as i32).step_by(count) {
+                    let claim = (number != *partition).then_some(count);
+                    feeds.push(feed(TopicPartition::new(side.name.clone(), number), side.id, role, claim));
+                }
+            }
+        }
+        Some(Assignment {
+            feeds,
+            retry_topic_id: topics.retry().and_then(|name| self.seen.get(name)).map(|retry| retry.id),
+        })
+    }
+}

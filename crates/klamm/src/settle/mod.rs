@@ -1,0 +1,194 @@
+//! The one place where a record ends: handled, dropped, dead-lettered or parked.
+//!
+//! What it writes goes to the outbox before the position moves past it.
+
+mod counters;
+mod letters;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use klamm_client::budget::Pool;
+use klamm_client::env::Env;
+use parking_lot::Mutex;
+
+pub(crate) use self::counters::Counters;
+pub(crate) use self::letters::Letters;
+use crate::assignment::Role;
+use crate::commit::{Outbox, Outcome, Queue, Sink};
+use crate::effects::Effects;
+use crate::fault::Fault;
+use crate::holds::{CLOSING, Closed, Holds, NO_CALL};
+use crate::policy::Fate;
+use crate::record::Input;
+
+/// How a record ends.
+pub(crate) enum End<'a> {
+    /// With the effects of its last attempt.
+    Handled(&'a mut Effects),
+    Dropped,
+    Failed(Fate, &'a Fault),
+}
+
+pub(crate) struct Settler<'a> {
+    pub outbox: &'a Outbox,
+    pub counters: &'a Counters,
+    pub holds: &'a Arc<Holds>,
+    pub sink: &'a dyn Sink,
+    pub env: &'a Env,
+    pub outbound: &'a Pool,
+    pub letters: Letters<'a>,
+    /// Most feeds have no output, and this spares them a look at the budget for each record.
+    pub has_output: AtomicBool,
+    /// The unsettled records that were handled, and became dead letters when their output was refused.
+    pub refused: Mutex<BTreeSet<i64>>,
+}
+
+impl Settler<'_> {
+    /// Settles a record of the source topic that went through, which never has to wait.
+    #[inline]
+    pub fn settle_at_once(&self, offset: i64, effects: Option<&mut Effects>) {
+        self.succeed(offset, effects);
+        self.pass(offset);
+    }
+
+    /// Settles any record.
+    #[inline]
+    pub async fn settle(&self, input: &Input, end: End<'_>) -> Result<(), Closed> {
+        match end {
+            End::Handled(effects) => self.succeed(input.offset, Some(effects)),
+            End::Dropped => self.succeed(input.offset, None),
+            End::Failed(fate, fault) => {
+                self.fail(input, fate, fault).await?;
+                self.pass(input.offset);
+                return Ok(());
+            }
+        }
+        if input.envelope.is_some() {
+            Box::pin(self.close_copy(input)).await?;
+        }
+        self.pass(input.offset);
+        Ok(())
+    }
+
+    /// Ends a record anew that had been handled, since the broker refuses its output.
+    pub async fn overturn(&self, input: &Input, fate: Fate, fault: &Fault) -> Result<(), Closed> {
+        self.fail(input, fate, fault).await?;
+        self.counters.refused.add(1);
+        let mut refused = self.refused.lock();
+        *refused = refused.split_off(&self.outbox.settled());
+        refused.insert(input.offset);
+        Ok(())
+    }
+
+    pub fn is_overturned(&self, offset: i64) -> bool {
+        self.refused.lock().contains(&offset)
+    }
+
+    /// No record before `offset` is unsettled: it has settled out of its turn, or the offset holds none.
+    #[inline]
+    pub fn reach(&self, offset: i64) {
+        self.outbox.pass(offset);
+    }
+
+    /// Whether an attempt may make more output.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        !self.has_output.load(Relaxed) || self.outbound.has_room()
+    }
+
+    /// A queue with nothing in it always has room, so that one stuck write cannot stop the other feeds.
+    pub async fn room(&self, queue: &dyn Queue) {
+        tokio::select! {
+            biased;
+            () = queue.flush() => {}
+            () = self.outbound.room() => {}
+        }
+    }
+
+    /// A feed that is closing waits too, unless it is held, as it is while its writes fail.
+    pub async fn acknowledged(&self, queue: &dyn Queue) -> Result<(), Closed> {
+        let given_up = async {
+            self.holds.until_any(CLOSING).await;
+            self.holds.until_any(NO_CALL).await;
+        };
+        tokio::select! {
+            biased;
+            () = queue.flush() => Ok(()),
+            () = given_up => Err(Closed),
+        }
+    }
+
+    #[inline]
+    fn pass(&self, offset: i64) {
+        if self.outbox.passed() == offset {
+            self.outbox.pass(offset + 1);
+        }
+    }
+
+    #[inline]
+    fn succeed(&self, offset: i64, effects: Option<&mut Effects>) {
+        let Some(effects) = effects else { return self.count(offset, Outcome::Dropped) };
+        if !effects.is_empty() {
+            self.apply(offset, effects);
+        }
+        self.count(offset, Outcome::Handled);
+    }
+
+    fn apply(&self, offset: i64, effects: &mut Effects) {
+        for (topic, partition, record) in effects.outputs(self.env.now_ms()) {
+            self.outbox.output.send(topic, partition, record, offset);
+        }
+        effects.clear();
+        self.has_output.store(true, Relaxed);
+    }
+
+    #[inline]
+    fn count(&self, offset: i64, outcome: Outcome<'_>) {
+        match outcome {
+            Outcome::Handled => self.counters.handled.add(1),
+            Outcome::Dropped => self.counters.dropped.add(1),
+            Outcome::Parked => self.counters.parked.add(1),
+            // These are counted by their cause, as they are written.
+            Outcome::DeadLetter(..) => {}
+        }
+        self.sink.note(&self.outbox.assigned.partition, offset, outcome);
+    }
+
+    /// Tells the ledger that a redriven or parked copy went through.
+    async fn close_copy(&self, input: &Input) -> Result<(), Closed> {
+        // A copy with a marker is not handled again, so its output must be safe first.
+        self.acknowledged(&*self.outbox.output).await?;
+        if !self.is_overturned(input.offset) {
+            self.room_for_letter().await?;
+            self.letters.mark_done(input);
+            self.letters.mark_unparked(input.offset);
+        }
+        Ok(())
+    }
+
+    async fn fail(&self, input: &Input, fate: Fate, fault: &Fault) -> Result<(), Closed> {
+        if !self.outbound.has_room() {
+            Box::pin(self.room_for_letter()).await?;
+        }
+        if self.outbox.is_void() {
+            return Err(Closed);
+        }
+        self.letters.write(input, fate, fault, self.counters);
+        let outcome =
+            if let Fate::DeadLetter(reason) = fate { Outcome::DeadLetter(reason, fault) } else { Outcome::Parked };
+        self.count(input.offset, outcome);
+        if matches!(self.outbox.assigned.role, Role::Parked(_))
+            && Box::pin(self.acknowledged(&*self.outbox.letters)).await.is_ok()
+        {
+            self.letters.mark_unparked(input.offset);
+        }
+        Ok(())
+    }
+
+    async fn room_for_letter(&self) -> Result<(), Closed> {
+        self.holds.unless_closing(self.room(&*self.outbox.letters)).await
+    }
+}

@@ -1,0 +1,174 @@
+//! Everything that a user said about a pipeline, and the checks on it that need no broker.
+
+use std::collections::BTreeMap;
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use klamm_dlq::{Mode, Topics, check_name};
+use klamm_schema::Unavailable;
+
+use crate::policy::Policy;
+use crate::steps::{Executor, RawFilter, Wiring};
+use crate::{Error, FailureKind};
+
+/// Each call at once has a copy of the decoder and the steps, in each partition.
+const MAX_CALLS_PER_PARTITION: usize = 10_000;
+/// One call a day. A slower rate is a mistake.
+const SLOWEST_RATE: f64 = 1.0 / 86_400.0;
+
+pub(crate) struct Source {
+    pub group: String,
+    pub topics: Vec<Arc<str>>,
+    pub raw_filters: Vec<RawFilter>,
+    pub needs_registry: bool,
+    /// Why the decoder or the encoder cannot work as it was set up.
+    pub refusal: Option<Unavailable>,
+}
+
+impl Source {
+    pub fn describe(&self, mut out: fmt::DebugStruct<'_, '_>) -> fmt::Result {
+        out.field("group", &self.group).field("topics", &self.topics).finish_non_exhaustive()
+    }
+}
+
+type BuildExecutor = Box<dyn Fn(&Wiring) -> Box<dyn Executor> + Send + Sync>;
+type Classify = Box<dyn Fn(&(dyn StdError + 'static)) -> Option<FailureKind> + Send + Sync>;
+
+pub(crate) struct Spec {
+    pub source: Source,
+    pub executor: BuildExecutor,
+    pub batch: Option<(usize, Duration)>,
+    /// Whether it ends in `produce` or `route`, and the topic of the former.
+    pub has_output: bool,
+    pub output_topic: Option<String>,
+    pub output_to_source: bool,
+    pub policy: Policy,
+    pub classify: Option<Classify>,
+    pub timeout: Duration,
+    pub rate_limit: Option<f64>,
+    pub calls_per_partition: usize,
+    pub quarantine_crashes: bool,
+    pub redact_errors: bool,
+    pub shutdown_timeout: Duration,
+    #[cfg(feature = "serve-metrics")]
+    pub metrics_address: Option<std::net::SocketAddr>,
+}
+
+/// The dead-letter topics of each source topic.
+pub(crate) type SideTopics = BTreeMap<Arc<str>, Topics>;
+
+impl Spec {
+    pub fn new(source: Source, executor: BuildExecutor) -> Self {
+        Self {
+            source,
+            executor,
+            batch: None,
+            has_output: false,
+            output_topic: None,
+            output_to_source: false,
+            policy: Policy::default(),
+            classify: None,
+            timeout: Duration::from_secs(30),
+            rate_limit: None,
+            calls_per_partition: 1,
+            quarantine_crashes: false,
+            redact_errors: false,
+            // Kubernetes kills a pod 30 s after it asked it to stop.
+            shutdown_timeout: Duration::from_secs(25),
+            #[cfg(feature = "serve-metrics")]
+            metrics_address: None,
+        }
+    }
+
+    /// Refuses options that cannot work, and names the dead-letter topics.
+    pub fn check(&self, has_registry: bool) -> Result<SideTopics, Error> {
+        if let Some(refusal) = &self.source.refusal {
+            return Err(Error::config(refusal));
+        }
+        let refusals = [
+            (self.source.group.is_empty(), "the group's name is empty"),
+            (self.source.topics.is_empty(), "`consume` was given no topic"),
+            (
+                self.source.needs_registry && !has_registry,
+                "this format needs a schema registry: set SCHEMA_REGISTRY_URL, or call `Config::schema_registry`",
+            ),
+            (self.batch.is_some_and(|(max, _)| max == 0), "`batch` needs a size of at least 1"),
+            (
+                !(1..=MAX_CALLS_PER_PARTITION).contains(&self.calls_per_partition),
+                "`ordered_by_key` takes from 1 to 10,000 calls",
+            ),
+            (
+                self.batch.is_some() && self.calls_per_partition > 1,
+                "`batch` and `ordered_by_key` exclude each other, since a batch holds records of many keys in order",
+            ),
+            (
+                self.rate_limit.is_some_and(|rate| rate.is_nan() || rate < SLOWEST_RATE),
+                "`rate_limit` needs at least one call a day; to stop calls, use `Handle::pause`",
+            ),
+            (
+                self.policy.dead_letters.expiry.is_some_and(|age| age.as_secs() == 0),
+                "`expire_after` needs at least a second",
+            ),
+            (self.timeout.is_zero(), "`timeout` must be above zero"),
+            (
+                self.quarantine_crashes && self.policy.dead_letters.mode == Mode::Hold,
+                "`quarantine_crashes` needs a dead letter queue, and `DeadLetters::hold` has none",
+            ),
+        ];
+        if let Some((_, refusal)) = refusals.into_iter().find(|(refused, _)| *refused) {
+            return Err(Error::config(refusal));
+        }
+
+        let (group, mut sides) = (&self.source.group, SideTopics::new());
+        for source in &self.source.topics {
+            let names = self.policy.dead_letters.names_for(source, group);
+            let topics =
+                Topics::derive(source, group, &names, self.policy.dead_letters.mode, &self.policy.parking_lot)?
+                    .expiring_after(self.policy.dead_letters.expiry);
+            for name in topics.all() {
+                if self.consumes(name) {
+                    return Err(Error::config(format!(
+                        "the pipeline consumes {name}, which holds its own dead or parked letters; that would loop"
+                    )));
+                }
+                if is_side_topic(&sides, name) {
+                    return Err(Error::config(format!(
+                        "{name} would serve two source topics; put {{topic}} in the name given to `DeadLetters`"
+                    )));
+                }
+            }
+            sides.insert(source.clone(), topics);
+        }
+        match self.output_topic.as_ref().and_then(|topic| self.refuse_output(&sides, topic)) {
+            Some(refusal) => Err(Error::config(refusal)),
+            None => Ok(sides),
+        }
+    }
+
+    /// Why the pipeline must not write its output to `topic`, if it must not.
+    pub fn refuse_output(&self, sides: &SideTopics, topic: &str) -> Option<String> {
+        if check_name(topic).is_err() {
+            Some(format!(
+                "{topic:?} cannot be an output topic: Kafka takes up to 249 letters, digits, '.', '_' and '-'"
+            ))
+        } else if is_side_topic(sides, topic) {
+            Some(format!("output to {topic} is refused, since it holds the pipeline's own dead or parked letters"))
+        } else if self.consumes(topic) && !self.output_to_source {
+            Some(format!(
+                "output to {topic}, which the pipeline consumes, would loop; `allow_output_to_source` allows it"
+            ))
+        } else {
+            None
+        }
+    }
+
+    fn consumes(&self, topic: &str) -> bool {
+        self.source.topics.iter().any(|source| **source == *topic)
+    }
+}
+
+fn is_side_topic(sides: &SideTopics, topic: &str) -> bool {
+    sides.values().flat_map(Topics::all).any(|name| name == topic)
+}

@@ -1,0 +1,37 @@
+//! What a driver reports.
+
+use crate::Record;
+
+/// What a [`Driver`](super::Driver) saw.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// One for each record, in the order sent.
+    pub outcomes: Vec<Outcome>,
+    /// What `produce` or `route` wrote, in order, with topic, key and headers. `None` is a tombstone.
+    pub output: Vec<Record<Option<Vec<u8>>>>,
+}
+
+/// What became of one record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// Its ending succeeded.
+    Handled,
+    /// A filter or the decoder dropped it.
+    Dropped,
+    /// It became a dead letter.
+    #[non_exhaustive]
+    DeadLettered {
+        /// Its `dlq.reason`.
+        reason: &'static str,
+        /// The start of its error.
+        error: String,
+    },
+    /// It went to the parking lot, from where a driver does not bring it back.
+    Parked,
+    /// Its partition was held on it, for this reason, when the driver's patience ended.
+    Held(crate::HoldReason),
+    /// It was waiting behind another record, or in a call, when the driver's patience ended.
+    Waiting,
+}
