@@ -15,4 +15,4 @@ mod watchdog;
 
 pub use self::handle::Handle;
 pub(crate) use self::signals::termination;
-pub(crate) use self::start::{context, start};
+pub(crate) use self::start::{context, registry, start};

@@ -35,7 +35,8 @@ use crate::throttle::Throttle;
 use crate::{Config, Error, ErrorKind, panics};
 
 pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
-    let mut sides = spec.check(registry(&config)?.is_some())?;
+    let registry = registry(&config)?;
+    let mut sides = spec.check(registry.is_some())?;
     let cluster = Cluster::connect(&config).await?;
     let group = spec.source.group.clone();
     let budget = Budget::new(config.settings().buffer_bytes);
@@ -61,7 +62,7 @@ pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
     let ledgers = Ledgers::new(&cluster, &fetcher, &budget);
     let logs = KafkaLogs { cluster: cluster.clone(), fetcher, ledgers: ledgers.clone() };
     let sink = AtLeastOnce { cluster: cluster.clone(), member: member.clone(), producer };
-    let context = Arc::new(context(spec, sides, &config, budget, Box::new(logs), Arc::new(sink))?);
+    let context = Arc::new(context(spec, sides, &config, registry, budget, Box::new(logs), Arc::new(sink)));
     let control = Arc::new(Control::new(Monitor::new(&context)));
     #[cfg(feature = "serve-metrics")]
     if let Some(server) = server {
@@ -94,16 +95,17 @@ pub(crate) fn context(
     spec: Spec,
     sides: SideTopics,
     config: &Config,
+    registry: Option<Registry>,
     budget: Budget,
     logs: Box<dyn Logs>,
     sink: Arc<dyn Sink>,
-) -> Result<Context, Error> {
+) -> Context {
     panics::guard_hook();
     let env = config.env().clone();
-    Ok(Context {
+    Context {
         sides,
         budget,
-        registry: registry(config)?,
+        registry,
         throttle: Arc::new(Throttle::new(&env, spec.rate_limit)),
         outage: Outage::default(),
         logs,
@@ -111,7 +113,7 @@ pub(crate) fn context(
         restart_wanted: Notify::new(),
         spec,
         env,
-    })
+    }
 }
 
 /// This task is also how the supervisor learns that the user's runtime has shut down.
@@ -136,7 +138,7 @@ fn spawn_chores(context: &Context, handle: &Handle, cluster: &Cluster, ledgers: 
     });
 }
 
-fn registry(config: &Config) -> Result<Option<Registry>, Error> {
+pub(crate) fn registry(config: &Config) -> Result<Option<Registry>, Error> {
     let Some(it) = config.registry()? else { return Ok(None) };
     let options =
         RegistryOptions { urls: it.urls, basic: it.basic, bearer: it.bearer, tls: it.tls, http: config.env().http() };

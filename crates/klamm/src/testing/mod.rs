@@ -132,7 +132,9 @@ impl Driver {
         let budget = Budget::new(config.settings().buffer_bytes);
         let journal = Arc::new(Journal::new(spec.redact_errors));
         let partitions = script.partitions();
-        let context = Arc::new(runtime::context(spec, sides, &config, budget, Box::new(script), journal.clone())?);
+        let registry = runtime::registry(&config)?;
+        let context =
+            Arc::new(runtime::context(spec, sides, &config, registry, budget, Box::new(script), journal.clone()));
         let mut tasks = JoinSet::new();
         let mut views = BTreeMap::new();
         for partition in partitions {
