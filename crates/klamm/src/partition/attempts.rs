@@ -12,7 +12,7 @@ use super::halves::Halves;
 use super::members::Members;
 use crate::fault::Fault;
 use crate::holds::Closed;
-use crate::policy::{Blame, Decision, Failures, Fate, Witness, decide};
+use crate::policy::{Blame, Decision, Failures, Fate, Witness};
 use crate::record::Input;
 use crate::settle::End;
 use crate::steps::{Halfway, Runner, Setback};
@@ -258,9 +258,7 @@ impl<'a> Attempts<'a> {
         if is(&fault, FailureKind::Transient) && !failures.has_transient() {
             self.witness = feed.recent.witness();
         }
-        let decision;
-        let situation = feed.recent.situation(&fault, now);
-        (decision, *failures) = decide(&fault, blame, *failures, &situation, &feed.context.spec.policy, now);
+        let decision = feed.recent.decide(&fault, blame, failures, &feed.context.spec.policy, now);
         let was_retried = failures.has_transient();
 
         let retry_after = if let Fault::Failure(failure) = &fault { failure.delay() } else { None };
@@ -280,12 +278,7 @@ impl<'a> Attempts<'a> {
                 self.progressed();
                 return Ok(());
             }
-            Decision::Settle(fate) => {
-                if let Fate::DeadLetter(reason) = fate {
-                    feed.recent.dead_lettered(reason, &fault, was_retried, now);
-                }
-                return self.set_aside(culprit, fate, &fault).await;
-            }
+            Decision::Settle(fate) => return self.set_aside(culprit, fate, &fault).await,
         };
         let asked_until = retry_after.map(|delay| now + delay);
         member.delay = Some(Delay::Hold { reason, detail: feed.describe(&fault), time, asked_until, was_probe });

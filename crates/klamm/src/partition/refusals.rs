@@ -13,7 +13,7 @@ use super::gate::GIVE_BACK_AFTER;
 use crate::HoldReason;
 use crate::fault::Fault;
 use crate::holds::{Held, NO_CALL, NO_FETCH};
-use crate::policy::{Blame, Decision, Failures, Fate, decide};
+use crate::policy::{Blame, Decision, Failures, Fate};
 use crate::record::Input;
 
 /// It returns only when the feed closes.
@@ -60,12 +60,8 @@ async fn judge(
     failures: &mut Failures,
     held: &mut Option<Held>,
 ) -> Option<(Fate, Fault)> {
-    let now = Instant::now();
-    let decision;
-    let situation = feed.recent.situation(&fault, now);
-    (decision, *failures) = decide(&fault, Blame::Known, *failures, &situation, &feed.context.spec.policy, now);
+    let decision = feed.recent.decide(&fault, Blame::Known, failures, &feed.context.spec.policy, Instant::now());
     let Decision::Hold(reason, time) = decision else {
-        feed.recent.dead_lettered(Reason::Rejected, &fault, false, now);
         return Some((Fate::DeadLetter(Reason::Rejected), fault));
     };
     feed.holds.keep(held, reason, NO_FETCH | NO_CALL, feed.describe(&fault), Some(offset));

@@ -1,4 +1,4 @@
-//! What follows a failed attempt. [`decide`] is a pure function of the failure, the counts kept here and the options.
+//! What follows a failed attempt. [`decide::decide`] is a pure function of the failure, the counts kept here and the options.
 
 mod allowance;
 mod dead_letters;
@@ -10,7 +10,7 @@ mod retries;
 use std::time::Duration;
 
 pub use self::dead_letters::DeadLetters;
-pub(crate) use self::decide::{Blame, Decision, Failures, Fate, Situation, decide};
+pub(crate) use self::decide::{Blame, Decision, Failures, Fate};
 pub(crate) use self::outage::{Outage, Witness};
 pub(crate) use self::recent::Recent;
 pub use self::retries::Retries;

@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::allowance::Allowance;
-use super::decide::may_be_outage;
+use super::decide::{Situation, decide, may_be_outage};
 use super::outage::{PARTITION_RUN, Run};
 use super::retries::Streak;
-use super::{Outage, Policy, Situation, Witness};
+use super::{Blame, Decision, Failures, Fate, Outage, Policy, Witness};
 use crate::assignment::Role;
 use crate::fault::Fault;
 
@@ -57,7 +57,24 @@ impl<'a> Recent<'a> {
         self.is_evidence().then(|| self.outage.witness())
     }
 
-    pub fn situation(&self, fault: &Fault, now: Instant) -> Situation {
+    /// Asks the policy, adds this failure to `failures`, and remembers any dead letter that is decided on.
+    pub fn decide(
+        &self,
+        fault: &Fault,
+        blame: Blame,
+        failures: &mut Failures,
+        policy: &Policy,
+        now: Instant,
+    ) -> Decision {
+        let decision;
+        (decision, *failures) = decide(fault, blame, *failures, &self.situation(fault, now), policy, now);
+        if let Decision::Settle(Fate::DeadLetter(reason)) = decision {
+            self.dead_lettered(reason, fault, failures.has_transient(), now);
+        }
+        decision
+    }
+
+    fn situation(&self, fault: &Fault, now: Instant) -> Situation {
         let state = &mut *self.state.lock();
         let (is_outage, pipeline_slowed) = if may_be_outage(fault) { self.outage.assess(now) } else { (false, None) };
         let is_slowed = self.is_evidence() && state.allowance.is_none();
@@ -70,7 +87,7 @@ impl<'a> Recent<'a> {
         }
     }
 
-    pub fn dead_lettered(&self, reason: Reason, fault: &Fault, was_retried: bool, now: Instant) {
+    fn dead_lettered(&self, reason: Reason, fault: &Fault, was_retried: bool, now: Instant) {
         let mut state = self.state.lock();
         if let Some(allowance) =
             state.allowance.as_mut().filter(|_| !matches!(reason, Reason::Operator | Reason::Crash))
