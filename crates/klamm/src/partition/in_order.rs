@@ -4,13 +4,17 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::task::{Context, Poll};
 
+use tokio::time::Instant;
+
 use super::attempts::{Attempts, Until};
 use super::feed::Feed;
 use super::gate::Gate;
 use super::reader::Reader;
+use crate::fault::Fault;
 use crate::holds::Closed;
+use crate::policy::{Blame, Decision, Failures};
 use crate::record::Input;
-use crate::steps::{Halfway, Reached, Runner};
+use crate::steps::{Halfway, Reached, Runner, Setback};
 
 pub(super) async fn run(feed: &Feed<'_>, reader: &mut Reader<'_>) -> Result<Infallible, Closed> {
     let mut attempts = Attempts::new(feed, 1);
@@ -22,8 +26,8 @@ pub(super) async fn run(feed: &Feed<'_>, reader: &mut Reader<'_>) -> Result<Infa
     }
 }
 
-/// Settles records for as long as nothing has to wait or fails, which is most of the time. It returns the record whose
-/// attempt it could not finish, if that is what stopped it.
+/// Settles records for as long as nothing has to wait and no user code fails, which is most of the time. It returns the
+/// record whose attempt it could not finish, if that is what stopped it.
 #[inline(never)]
 fn sprint(
     feed: &Feed<'_>,
@@ -40,10 +44,31 @@ fn sprint(
                 feed.settler.settle_at_once(slot.offset, Some(&mut runner.effects));
             }
             Reached::Dropped => feed.settler.settle_at_once(slot.offset, None),
-            Reached::Halfway(halfway) => return Some((open.input(slot), halfway)),
+            Reached::Halfway(halfway) => {
+                let input = open.input(slot);
+                if !reject(feed, &input, &halfway) {
+                    return Some((input, halfway));
+                }
+                runner.end_span();
+            }
         }
     }
     None
+}
+
+/// Dead-letters a record that the decoder found invalid, if that takes no waiting. Such records come in floods.
+#[inline(never)]
+fn reject(feed: &Feed<'_>, input: &Input, halfway: &Halfway) -> bool {
+    let Halfway::Prepared(Err(Setback::Fault(fault @ Fault::Invalid(_)))) = halfway else { return false };
+    let policy = &feed.context.spec.policy;
+    if feed.settler.can_fail_at_once()
+        && let Decision::Settle(fate) =
+            feed.recent.decide(fault, Blame::Known, &mut Failures::default(), policy, Instant::now())
+    {
+        feed.settler.fail_at_once(input, fate, fault);
+        return true;
+    }
+    false
 }
 
 /// Settles the next record, or passes over offsets that hold none.

@@ -54,6 +54,16 @@ impl Settler<'_> {
         self.pass(offset);
     }
 
+    /// Whether a record of the source topic can become a letter with no waiting.
+    pub fn can_fail_at_once(&self) -> bool {
+        self.outbound.has_room() && !self.outbox.is_void()
+    }
+
+    pub fn fail_at_once(&self, input: &Input, fate: Fate, fault: &Fault) {
+        self.write_letter(input, fate, fault);
+        self.pass(input.offset);
+    }
+
     /// Settles any record.
     #[inline]
     pub async fn settle(&self, input: &Input, end: End<'_>) -> Result<(), Closed> {
@@ -176,16 +186,20 @@ impl Settler<'_> {
         if self.outbox.is_void() {
             return Err(Closed);
         }
-        self.letters.write(input, fate, fault, self.counters);
-        let outcome =
-            if let Fate::DeadLetter(reason) = fate { Outcome::DeadLetter(reason, fault) } else { Outcome::Parked };
-        self.count(input.offset, outcome);
+        self.write_letter(input, fate, fault);
         if matches!(self.outbox.assigned.role, Role::Parked(_))
             && Box::pin(self.acknowledged(&*self.outbox.letters)).await.is_ok()
         {
             self.letters.mark_unparked(input.offset);
         }
         Ok(())
+    }
+
+    fn write_letter(&self, input: &Input, fate: Fate, fault: &Fault) {
+        self.letters.write(input, fate, fault, self.counters);
+        let outcome =
+            if let Fate::DeadLetter(reason) = fate { Outcome::DeadLetter(reason, fault) } else { Outcome::Parked };
+        self.count(input.offset, outcome);
     }
 
     async fn room_for_letter(&self) -> Result<(), Closed> {
