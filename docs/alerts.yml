@@ -60,6 +60,16 @@ groups:
           summary: "{{ $labels.group }} has held a partition of {{ $labels.topic }} for over 10 minutes: {{ $labels.reason }}"
           runbook_url: runbook.md#a-partition-is-held
 
+      - alert: KlammTransactionsAborting
+        # A rebalance or a broker's restart costs a few.
+        expr: sum by (group) (increase(klamm_transactions_total{outcome="aborted"}[5m])) > 10
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.group }} keeps aborting transactions"
+          runbook_url: runbook.md#transactions-abort
+
       - alert: KlammLagNearRetention
         # The first unsettled record is in about the oldest tenth of its log.
         expr: >

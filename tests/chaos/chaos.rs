@@ -2,6 +2,7 @@
 
 mod consumer;
 mod fleet;
+mod once;
 mod scale;
 mod source;
 mod storm;
@@ -23,7 +24,9 @@ async fn main() -> Result<()> {
         arguments.get(index).map_or(Ok(default), parse)
     };
     let has_passed = match &Vec::from_iter(arguments.iter().map(String::as_str))[..] {
-        ["chaos", ..] => storm::run(number(1, 1_000_000)?, Duration::from_secs(number(2, 600)?.into())).await?,
+        [mode @ ("chaos" | "once"), ..] => {
+            storm::run(number(1, 1_000_000)?, Duration::from_secs(number(2, 600)?.into()), *mode == "once").await?
+        }
         ["scale", ..] => scale::run(number(1, 1000)?.try_into()?).await?,
         ["consume", topic, dir, work_ms] => return consumer::run(topic, dir.as_ref(), work_ms.parse()?).await,
         _ => bail!("run this through tests/chaos/run"),

@@ -23,6 +23,8 @@ pub const JOURNAL: &str = "journal";
 pub const ENTRY_BYTES: usize = 16;
 /// The downstream refuses every call while this file exists.
 pub const OVERLOAD: &str = "overload";
+/// The variable that names a topic, to which each record's partition and offset then go exactly once.
+pub const OUTPUT: &str = "CHAOS_OUTPUT";
 /// The exit status of a process that met a fault before it had joined. An orchestrator would start it again.
 pub const NOT_STARTED: i32 = 3;
 
@@ -46,22 +48,32 @@ pub async fn run(topic: &str, dir: &Path, work_ms: u64) -> Result<()> {
     let mut samples = File::create(dir.join(std::process::id().to_string()))?;
     let overloaded = Arc::new(AtomicBool::new(dir.join(OVERLOAD).exists()));
     let is_overloaded = overloaded.clone();
-    let pipeline = Pipeline::group(GROUP)
+    let flow = Pipeline::group(GROUP)
         .consume(topic, avro::<Payment>())
-        .validate(|payment| if payment.cents == payment.offset() + 1 { Ok(()) } else { Err("the amount is wrong") })
-        .for_each(async move |payment| {
-            if work_ms > 0 {
-                sleep(Duration::from_millis(work_ms)).await;
-            }
-            if is_overloaded.load(Relaxed) {
-                return Failure::check_status(503);
-            } else if payment.account == CLOSED_ACCOUNT {
-                return Failure::check_status(422);
-            }
-            // One write, so that the entries of two processes do not mix.
-            Ok((&*journal)
-                .write_all([payment.partition().into(), payment.offset()].map(i64::to_le_bytes).as_flattened())?)
-        });
+        .validate(|payment| if payment.cents == payment.offset() + 1 { Ok(()) } else { Err("the amount is wrong") });
+    let call = async move |payment: Record<Payment>| {
+        if work_ms > 0 {
+            sleep(Duration::from_millis(work_ms)).await;
+        }
+        if is_overloaded.load(Relaxed) {
+            return Failure::check_status(503);
+        } else if payment.account == CLOSED_ACCOUNT {
+            return Failure::check_status(422);
+        }
+        // One write, so that the entries of two processes do not mix.
+        Ok((&*journal)
+            .write_all([payment.partition().into(), payment.offset()].map(i64::to_le_bytes).as_flattened())?)
+    };
+    let pipeline = match std::env::var(OUTPUT) {
+        Ok(output) => {
+            let places = flow.then(async move |payment| {
+                let place = format!("{} {}", payment.partition(), payment.offset());
+                call(payment).await.map(|()| place)
+            });
+            places.produce(output, text()).exactly_once()
+        }
+        Err(_) => flow.for_each(call),
+    };
     let handle = pipeline.spawn(Config::from_env()?).await.unwrap_or_else(|error| {
         eprintln!("a consumer did not start: {error}");
         std::process::exit(NOT_STARTED)

@@ -10,11 +10,11 @@ use support::{Broker, Kafka, stdout};
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::consumer::{NOT_STARTED, Sample};
+use crate::consumer::{NOT_STARTED, OUTPUT, Sample};
 use crate::fleet::Fleet;
 use crate::source::{Source, USUAL_BYTES};
 use crate::witness::Witness;
-use crate::{PATIENCE, PORT, is_within, mib};
+use crate::{PATIENCE, PORT, is_within, mib, once};
 
 const PROTOCOLS: [&str; 2] = ["classic", "consumer"];
 const PARTITIONS: i32 = 12;
@@ -33,7 +33,7 @@ enum Fault {
     Overload,
 }
 
-pub async fn run(records: u32, time: Duration) -> Result<bool> {
+pub async fn run(records: u32, time: Duration, is_once: bool) -> Result<bool> {
     let seed = std::env::var("CHAOS_SEED").map_or(Ok(fastrand::u64(..)), |seed| seed.parse()).context("CHAOS_SEED")?;
     let chosen = std::env::var("CHAOS_PROTOCOL").ok();
     let protocols = Vec::from_iter(PROTOCOLS.into_iter().filter(|it| chosen.as_ref().is_none_or(|name| name == it)));
@@ -41,11 +41,13 @@ pub async fn run(records: u32, time: Duration) -> Result<bool> {
     let (records, time) = (records.div_ceil(protocols.len() as u32), time / protocols.len() as u32);
 
     let session = ["", "min."].map(|bound| format!("group.consumer.{bound}session.timeout.ms={SESSION_MS}"));
-    let brokers = Broker::start(PORT, 3, &["min.insync.replicas=2", &session[0], &session[1]]).await;
+    let brokers =
+        Broker::start(PORT, 3, &["min.insync.replicas=2", "transaction.state.log.min.isr=2", &session[0], &session[1]])
+            .await;
     let (mut random, mut has_passed) = (Rng::with_seed(seed), true);
     for protocol in protocols {
         println!("== chaos with group.protocol={protocol} for {time:?}, CHAOS_SEED={seed}");
-        has_passed &= storm(&brokers, protocol, records, time, &mut random).await.unwrap_or_else(|error| {
+        has_passed &= storm(&brokers, protocol, records, time, is_once, &mut random).await.unwrap_or_else(|error| {
             println!("FAILED: {error:#}");
             false
         });
@@ -53,15 +55,27 @@ pub async fn run(records: u32, time: Duration) -> Result<bool> {
     Ok(has_passed)
 }
 
-async fn storm(brokers: &Broker, protocol: &str, records: u32, time: Duration, random: &mut Rng) -> Result<bool> {
+async fn storm(
+    brokers: &Broker,
+    protocol: &str,
+    records: u32,
+    time: Duration,
+    is_once: bool,
+    random: &mut Rng,
+) -> Result<bool> {
     let kafka = Kafka::at(brokers.bootstrap()).await;
     let mut source = Source::create(&kafka, protocol, PARTITIONS).await?;
     let (session, buffer) = (SESSION_MS.to_string(), BUFFER_BYTES.to_string());
-    let settings = [
+    let output = format!("{protocol}.copies");
+    let mut settings = vec![
         ("KAFKA_GROUP_PROTOCOL", protocol),
         ("KAFKA_SESSION_TIMEOUT_MS", &session),
         ("KAFKA_KLAMM_BUFFER_BYTES", &buffer),
     ];
+    if is_once {
+        kafka.create(&output, PARTITIONS, &[]).await;
+        settings.push((OUTPUT, &output));
+    }
     let fleet = Fleet::new(&kafka, protocol, &settings)?;
     let witness = Witness::new(&kafka, &source, &fleet)?;
     let mut consumers = Consumers { processes: [fleet.spawn(0)?, fleet.spawn(0)?, fleet.spawn(0)?], fleet };
@@ -90,7 +104,11 @@ async fn storm(brokers: &Broker, protocol: &str, records: u32, time: Duration, r
     };
     println!("waited {:.1?} after the last fault for the last commit", calm.elapsed());
     let samples = consumers.fleet.samples(&consumers.processes[0]);
-    Ok(witness.judge(&source, &committed).await? & is_flat(&samples))
+    let has_held = match is_once {
+        true => once::judge(&kafka, &source, &output, &consumers.fleet).await?,
+        false => witness.judge(&source, &committed).await?,
+    };
+    Ok(has_held & is_flat(&samples))
 }
 
 async fn write(source: &mut Source, records: u32, time: Duration) -> Result<()> {

@@ -52,9 +52,11 @@ impl<'a> Running<'a> {
         let takes_turns = |it: &&Record<Item>| is_live(it) || it.partition() < world.setup.partitions;
         let key = |it: &Record<Item>| it.key().filter(|_| world.setup.is_by_key()).map(|key| key[0]);
         let scope = records.iter().find(takes_turns).map(|it| (it.partition(), key(it)));
+        let is_zombie = |it: &Process| world.network.lock().zombies.contains_key(&it.name);
+        let scope = scope.filter(|_| !is_zombie(process));
         let running = &mut world.downstream.lock().running;
         if let Some((rival, _)) =
-            running.iter().find(|(it, other)| scope.is_some() && *other == scope && !it.is_killed())
+            running.iter().find(|(it, other)| scope.is_some() && *other == scope && !it.is_killed() && !is_zombie(it))
         {
             world.complain(format!("{} and {} call at once for {scope:?}", process.name, rival.name));
         }

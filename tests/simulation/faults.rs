@@ -19,10 +19,11 @@ const LEAD_MS: u64 = 300;
 type Fault = for<'a> fn(&'a World) -> LocalBoxFuture<'a, Option<()>>;
 
 /// Each with its name, and how often it may happen in one run. It gives `None` if it found nothing to act on.
-pub const ALL: [(&str, u64, Fault); 15] = [
+pub const ALL: [(&str, u64, Fault); 16] = [
     ("fault: crash", 3, |world| Box::pin(async { any_process(world).map(|process| process.kill(world)) })),
     ("fault: shutdown", 3, |world| Box::pin(async { any_process(world).map(|it| it.terminated.cancel()) })),
     ("fault: member cut off", 2, |world| Box::pin(isolate(world))),
+    ("fault: zombie", 1, |world| Box::pin(deceive(world))),
     ("fault: lossy network", 3, |world| Box::pin(lose_requests(world))),
     ("fault: connections cut", 3, |world| Box::pin(cut_connections(world))),
     ("fault: leader moved", 4, |world| Box::pin(move_leader(world))),
@@ -76,6 +77,20 @@ async fn isolate(world: &World) -> Option<()> {
     let name = any_process(world)?.name.clone();
     world.network.lock().isolated.insert(name, Instant::now() + time);
     sleep(time).await;
+    Some(())
+}
+
+/// The group gives a member's partitions away while it goes on with them, as one does that wakes from a long freeze.
+async fn deceive(world: &World) -> Option<()> {
+    let name = any_process(world).filter(|_| world.setup.is_exactly_once)?.name.clone();
+    // Under KIP-848 the session is the broker's 45 s.
+    let bursts = if world.setup.protocol.0 == "group.protocol" { 12 } else { 5 };
+    let gap = Duration::from_secs(5);
+    world.network.lock().zombies.insert(name, Instant::now() + gap * bursts);
+    for _ in 0..bursts {
+        traffic::burst(world);
+        sleep(gap).await;
+    }
     Some(())
 }
 

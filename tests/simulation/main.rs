@@ -40,7 +40,7 @@ async fn every_guarantee_holds_under_faults() {
     let (seeds, cores) = (chosen_seeds().unwrap_or(FIXED_SEEDS), std::thread::available_parallelism());
     assert!(!seeds.is_empty(), "KLAMM_SEEDS names no seed");
     let all = seeds.end - seeds.start;
-    let runs = stream::iter(seeds).map(|seed| async move { (seed, run::apart(seed).await) });
+    let runs = stream::iter(seeds).map(|seed| async move { (seed, run::apart(seed, &[]).await) });
     let mut verdicts = runs.buffer_unordered(cores.map_or(1, NonZero::get));
     while let Some((seed, Verdict { complaints, counts, .. })) = verdicts.next().await {
         counts.into_iter().for_each(|(name, count)| *totals.entry(name).or_default() += count);
@@ -60,14 +60,34 @@ async fn every_guarantee_holds_under_faults() {
     // A simulation whose faults no longer bite would pass too.
     if chosen_seeds().is_none() {
         let shapes = setup::PROTOCOLS.iter().map(|(_, value)| *value).chain(["plain", "keyed", "batched", "producing"]);
-        let effects =
-            ["duplicates", "dead letters", "redriven", "parked", "held: overload", "held: dlq", "held: registry"];
+        let effects = [
+            "duplicates",
+            "dead letters",
+            "redriven",
+            "parked",
+            "held: overload",
+            "held: dlq",
+            "held: registry",
+            "exactly once",
+            "transactions aborted",
+        ];
         // These two need the right moment, which so few seeds may miss after any change to the code.
         let is_sure = |name: &&str| !matches!(*name, "fault: skipped by hand" | "fault: redrive killed");
         for name in shapes.chain(faults::ALL.iter().map(|(name, ..)| *name).filter(is_sure)).chain(effects) {
             assert!(totals.get(name).is_some_and(|count| *count > 0), "the fixed seeds have no {name}");
         }
     }
+}
+
+#[tokio::test]
+async fn without_fencing_a_zombie_writes_twice_and_the_checker_says_so() {
+    let is_likely = |setup: Setup| setup.is_exactly_once && matches!(setup.shape, setup::Shape::Producing { .. });
+    for seed in (0..200).filter(|seed| is_likely(Setup::new(*seed))) {
+        if run::apart(seed, &[setup::UNFENCED]).await.counts.contains_key("violations: Once") {
+            return assert_eq!(run::apart(seed, &[]).await.complaints, [""; 0], "seed {seed} fails with fencing too");
+        }
+    }
+    panic!("no seed shows a record twice");
 }
 
 #[test]

@@ -78,7 +78,9 @@ pub async fn keep_running(world: Arc<World>, seat: usize) {
             () = run(&world, &process, seat).instrument(tracing::info_span!("", process.name)) => {}
         }
         if let Some(handle) = process.handle.get().cloned() {
-            let counts = handle.status().counts;
+            let klamm::Status { counts, transactions, .. } = handle.status();
+            world.count("transactions committed", transactions.map_or(0, |it| it.committed));
+            world.count("transactions aborted", transactions.map_or(0, |it| it.aborted));
             counts.holds.iter().for_each(|(reason, count)| world.count(&format!("held: {reason}"), *count));
             world.count("parked", counts.parked);
             tokio::spawn(async move { handle.shutdown().await });
@@ -121,6 +123,7 @@ fn config(world: &World, process: &Process, seat: usize) -> Result<Config, klamm
     }
     Ok(config
         .set("klamm.buffer.bytes", setup.buffer_bytes)?
+        .set("commit.interval.ms", setup.commit_interval_ms)?
         .set("auto.commit.interval.ms", setup.commit_interval_ms)?)
 }
 
@@ -132,6 +135,9 @@ fn pipeline(world: &Arc<World>, process: &Arc<Process>) -> Pipeline {
         .shutdown_timeout(Duration::from_secs(world.pick(&[1, 8])));
     if let Shape::Keyed { calls } | Shape::Producing { calls } = setup.shape {
         pipeline = pipeline.ordered_by_key(calls);
+    }
+    if setup.is_exactly_once {
+        pipeline = pipeline.exactly_once();
     }
     if setup.has_parking_lot {
         pipeline = pipeline.parking_lot([2, 5].map(Duration::from_secs));

@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::messages::{
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, HeartbeatRequest, TxnOffsetCommitRequest,
+};
 use klamm_testkit::{Action, Api, Request, Rule};
 use tokio::time::Instant;
 
@@ -15,6 +18,8 @@ pub struct Network {
     pub killed: BTreeSet<String>,
     /// Clients that are cut off, and until when. A request of theirs is lost, or arrives then.
     pub isolated: BTreeMap<String, Instant>,
+    /// Members that were frozen past their session and have not noticed, and until when. Their heartbeats reach no broker.
+    pub zombies: BTreeMap<String, Instant>,
     /// The share of requests that go wrong, in percent.
     pub loss: u64,
     /// Topics that refuse writes.
@@ -41,6 +46,15 @@ fn decide(world: &World, request: &Request) -> (&'static str, Action) {
         let is_lost = world.pick(&[true, false]);
         return if is_lost { ("lost", Action::DropRequest) } else { ("late", Action::Delay(*until - Instant::now())) };
     }
+    if network.zombies.get(client).is_some_and(|until| *until > Instant::now())
+        && let Some(answer) = reassure(request)
+    {
+        return ("reassured", answer);
+    }
+    if let Some(commit) = request.decode::<TxnOffsetCommitRequest>().filter(|_| !world.setup.is_fenced) {
+        let nameless = commit.with_generation_id(-1).with_member_id("".into()).with_group_instance_id(None);
+        return ("unfenced", Action::replace(request, &nameless));
+    }
     if world.number(..100) < network.loss {
         return match world.number(..7) {
             0 => ("cut", Action::Cut),
@@ -61,6 +75,16 @@ fn decide(world: &World, request: &Request) -> (&'static str, Action) {
     ("", if world.pick(&[true, false]) { Action::Delay(latency) } else { Action::DelayResponse(latency) })
 }
 
+/// The answer that keeps a member thinking that it is one.
+fn reassure(request: &Request) -> Option<Action> {
+    if request.api() == Api::Heartbeat {
+        return Some(Action::answer::<HeartbeatRequest>(request, &Default::default()));
+    }
+    let beat = request.decode::<ConsumerGroupHeartbeatRequest>().filter(|beat| beat.member_epoch > 0)?;
+    let answer = ConsumerGroupHeartbeatResponse::default().with_member_epoch(beat.member_epoch);
+    Some(Action::answer::<ConsumerGroupHeartbeatRequest>(request, &answer.with_heartbeat_interval_ms(3000)))
+}
+
 /// An error that a healthy Kafka gives now and then.
 fn passing_error(world: &World, api: Api) -> Option<ResponseError> {
     use Api::*;
@@ -76,6 +100,9 @@ fn passing_error(world: &World, api: Api) -> Option<ResponseError> {
         | OffsetCommit
         | OffsetFetch
         | InitProducerId => &[NotCoordinator, CoordinatorNotAvailable, CoordinatorLoadInProgress],
+        AddPartitionsToTxn | AddOffsetsToTxn | TxnOffsetCommit | EndTxn => {
+            &[NotCoordinator, CoordinatorNotAvailable, CoordinatorLoadInProgress, ConcurrentTransactions]
+        }
         _ => return None,
     };
     Some(world.pick(errors))

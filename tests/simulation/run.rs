@@ -49,12 +49,13 @@ pub fn here(seed: u64) -> Verdict {
 }
 
 /// In a process of its own, so that a seed which spins, aborts or leaks takes nothing from the seeds after it.
-pub async fn apart(seed: u64) -> Verdict {
+pub async fn apart(seed: u64, variables: &[&str]) -> Verdict {
     let failed = |complaint| Verdict { complaints: vec![complaint], ..Verdict::default() };
     // Unlike its path, this still leads to the same program after a build has replaced it.
     let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe().unwrap() };
     let mut command = Command::new(program);
     command.args(["run::one_seed", "--exact", "--ignored", "--nocapture"]).env("KLAMM_SEEDS", seed.to_string());
+    command.envs(variables.iter().map(|name| (name, "1")));
     let output = match command.kill_on_drop(true).output().await {
         Ok(output) => output,
         Err(error) => return failed(format!("its process did not start: {error}")),

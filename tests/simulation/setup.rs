@@ -10,6 +10,9 @@ pub const PROTOCOLS: [(&str, &str); 3] = [
     ("group.protocol", "consumer"),
 ];
 
+/// The variable that takes the fencing out.
+pub const UNFENCED: &str = "KLAMM_UNFENCED";
+
 /// About one large batch of the traffic to each of the budget's pools, so that partitions contend for memory.
 const SMALL_BUFFER: usize = 32 << 10;
 
@@ -35,6 +38,11 @@ impl Shape {
 #[derive(Debug)]
 pub struct Setup {
     pub shape: Shape,
+    pub is_exactly_once: bool,
+    /// Whether the cluster speaks only the first version of transactions.
+    pub has_first_transactions: bool,
+    /// False for a run that is meant to fail: the group is not told who commits a transaction's offsets.
+    pub is_fenced: bool,
     pub protocol: (&'static str, &'static str),
     pub brokers: u8,
     pub partitions: i32,
@@ -64,9 +72,17 @@ impl Setup {
             }
             _ => Shape::Producing { calls: pick(random, &[1, 3]) },
         };
+        let once = &mut Rng::with_seed(seed.rotate_left(32));
+        let is_exactly_once = once.bool();
+        // Only output shows all that a transaction holds.
+        let shape =
+            if is_exactly_once && once.bool() { Shape::Producing { calls: pick(once, &[1, 3]) } } else { shape };
         let is_producing = matches!(shape, Shape::Producing { .. });
         Self {
             shape,
+            is_exactly_once,
+            has_first_transactions: once.bool(),
+            is_fenced: std::env::var_os(UNFENCED).is_none(),
             protocol: pick(random, &PROTOCOLS),
             brokers: random.u8(1..=3),
             partitions: random.i32(1..=5),

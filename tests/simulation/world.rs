@@ -9,7 +9,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures_util::future::join_all;
 use klamm::Config;
-use klamm_testkit::{Audit, Cluster, History};
+use klamm_testkit::{Audit, Cluster, History, Restriction};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
@@ -68,7 +68,11 @@ impl World {
         world.cluster.create_topic(SOURCE, world.setup.partitions);
         world.cluster.create_topic(OUTPUT, OUTPUT_PARTITIONS);
         let audit = world.cluster.audit(GROUP, SOURCE, &world.history);
-        let audit = audit.output(OUTPUT, |output| traffic::place(output.text().unwrap()));
+        let mut audit = audit.output(OUTPUT, |output| traffic::place(output.text().unwrap()));
+        if world.setup.is_exactly_once {
+            world.count("exactly once", 1);
+            audit = audit.exactly_once();
+        }
         let _network = network::intercept(&world);
         let members: Vec<_> =
             (0..world.setup.members).map(|seat| tokio::spawn(member::keep_running(world.clone(), seat))).collect();
@@ -88,6 +92,9 @@ impl World {
         let (setup, mut random) = (Setup::new(seed), Rng::with_seed(seed));
         let cluster = Cluster::builder().brokers(setup.brokers).simulated(random.u64(..));
         cluster.expect_panics();
+        if setup.has_first_transactions {
+            cluster.restrict(Restriction::TransactionVersion1);
+        }
         Self {
             cluster,
             history: if setup.is_by_key() { History::by_key() } else { History::by_partition() },

@@ -3,6 +3,7 @@
 mod broker;
 mod connections;
 mod engines;
+mod exactly_once;
 mod fetching;
 mod formats;
 mod groups;

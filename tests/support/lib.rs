@@ -9,6 +9,7 @@ mod payment;
 mod proxy;
 mod scraper;
 mod topics;
+mod transaction;
 mod wait;
 
 pub use broker::{Broker, java, stdout, tool};
@@ -17,4 +18,5 @@ pub use kafka::{Kafka, is_rskafka, unique};
 pub use klamm_testkit::{Action, Answer, Api, Message, Observer, Outage, Registered, Registry, Request, Rule, Schema};
 pub use payment::{PAYMENT_SCHEMA, Payment, Payments};
 pub use scraper::{Metrics, Scraper, http_get};
+pub use transaction::Transaction;
 pub use wait::{DEADLINE, eventually, within};

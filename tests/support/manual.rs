@@ -6,6 +6,9 @@ mod configuration {}
 #[doc = include_str!("../../docs/engines.md")]
 mod engines {}
 
+#[doc = include_str!("../../docs/exactly-once.md")]
+mod exactly_once {}
+
 #[doc = include_str!("../../docs/failures.md")]
 mod failures {}
 

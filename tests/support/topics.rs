@@ -1,10 +1,12 @@
 //! Writes and reads topics with bare requests, so that klamm's producer and fetcher are not their own witnesses.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{FetchRequest, ProduceRequest};
+use kafka_protocol::messages::{FetchRequest, ProduceRequest, TransactionalId};
 use klamm_client::admin::{self, At, NewTopic};
 use klamm_client::batch::{Compression, RawBatch, split};
 use klamm_client::cluster::{Purpose, topic_name};
@@ -33,6 +35,24 @@ pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(what: &str, mut atte
             Err(error) => panic!("{what}: {error}"),
         }
     }
+}
+
+/// The batches that are in no transaction, or in one whose next marker is a commit.
+fn committed(mut batches: Vec<RawBatch>) -> Vec<RawBatch> {
+    let mut committing = BTreeSet::new();
+    batches.reverse();
+    batches.retain(|batch| {
+        let header = batch.header();
+        let producer = header.sequence.producer_id;
+        if header.control {
+            let marker = Message::unpack(0, batch).unwrap();
+            let is_commit = marker.first().is_some_and(|marker| marker.key.as_deref() == Some(&[0, 0, 0, 1]));
+            _ = if is_commit { committing.insert(producer) } else { committing.remove(&producer) };
+        }
+        !header.transactional || committing.contains(&producer)
+    });
+    batches.reverse();
+    batches
 }
 
 impl Kafka {
@@ -81,9 +101,20 @@ impl Kafka {
 
     /// Writes a batch, and returns its offset.
     pub async fn send_batch(&self, topic: &str, partition: i32, batch: Bytes) -> i64 {
+        self.send_under(None, topic, partition, batch).await
+    }
+
+    pub(crate) async fn send_under(
+        &self,
+        id: Option<TransactionalId>,
+        topic: &str,
+        partition: i32,
+        batch: Bytes,
+    ) -> i64 {
         let data = PartitionProduceData::default().with_index(partition).with_records(Some(batch));
         let data = TopicProduceData::default().with_name(topic_name(topic)).with_partition_data(vec![data]);
         let request = ProduceRequest::default().with_acks(-1).with_timeout_ms(25_000).with_topic_data(vec![data]);
+        let request = request.with_transactional_id(id);
         retry("a write", || async {
             let leader = self.leader(topic, partition).await?;
             let response = leader.send_as(&request, PRODUCE_VERSION, Default::default()).await?;
@@ -93,14 +124,23 @@ impl Kafka {
         .await
     }
 
-    /// A topic's records, aborted ones too, by partition and offset. A topic that does not exist has none.
+    /// A topic's committed records, by partition and offset. A topic that does not exist has none.
     pub async fn read(&self, topic: &str) -> Vec<Message> {
+        self.read_where(topic, committed).await
+    }
+
+    /// As [`read`](Self::read), with the records of open and aborted transactions.
+    pub async fn read_uncommitted(&self, topic: &str) -> Vec<Message> {
+        self.read_where(topic, |batches| batches).await
+    }
+
+    async fn read_where(&self, topic: &str, keep: fn(Vec<RawBatch>) -> Vec<RawBatch>) -> Vec<Message> {
         let mut messages = Vec::new();
         for partition in 0..self.partitions(topic).await {
             let (start, batches) = self.read_partition(topic, partition).await;
-            let data = batches.iter().filter(|batch| !batch.header().control);
+            let data = keep(batches).into_iter().filter(|batch| !batch.header().control);
             messages.extend(
-                data.flat_map(|batch| Message::unpack(partition, batch).unwrap()).filter(|m| m.offset >= start),
+                data.flat_map(|batch| Message::unpack(partition, &batch).unwrap()).filter(|m| m.offset >= start),
             );
         }
         messages

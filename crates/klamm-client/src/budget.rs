@@ -19,8 +19,17 @@ pub struct Budget {
 impl Budget {
     /// Divides `bytes` among the pools.
     pub fn new(bytes: usize) -> Self {
-        let eighths = |count| Pool::new(bytes / 8 * count);
-        Self { fetched: eighths(4), opened: eighths(3), outbound: eighths(1), total: bytes }
+        Self::in_eighths(bytes, [4, 3, 1])
+    }
+
+    /// As [`new`](Self::new), where what is written stays in memory until its transaction commits.
+    pub fn for_transactions(bytes: usize) -> Self {
+        Self::in_eighths(bytes, [3, 2, 3])
+    }
+
+    fn in_eighths(total: usize, shares: [usize; 3]) -> Self {
+        let [fetched, opened, outbound] = shares.map(|share| Pool::new(total / 8 * share));
+        Self { fetched, opened, outbound, total }
     }
 
     /// Batches as the broker sent them, and room reserved for fetches in flight.
@@ -33,7 +42,7 @@ impl Budget {
         &self.opened
     }
 
-    /// Records that a broker has not yet acknowledged.
+    /// Records that a broker has not yet acknowledged, or committed.
     pub fn outbound(&self) -> &Pool {
         &self.outbound
     }

@@ -62,7 +62,10 @@ impl Error {
     pub fn broker(code: ResponseError, doing: impl fmt::Display) -> Self {
         use ResponseError::*;
         let (kind, advice) = match code {
-            TopicAuthorizationFailed | GroupAuthorizationFailed | ClusterAuthorizationFailed => {
+            TopicAuthorizationFailed
+            | GroupAuthorizationFailed
+            | ClusterAuthorizationFailed
+            | TransactionalIdAuthorizationFailed => {
                 (ErrorKind::Authorization, "; grant this user the ACL with kafka-acls")
             }
             SaslAuthenticationFailed | UnsupportedSaslMechanism | IllegalSaslState => (ErrorKind::Authentication, ""),
@@ -72,7 +75,7 @@ impl Error {
             kind,
             code: Some(code),
             message: format!("could not {doing}: {code}{advice}").into(),
-            passing: code.is_retriable(),
+            passing: code.is_retriable() || code == ConcurrentTransactions,
         }
     }
 

@@ -9,6 +9,7 @@ pub mod budget;
 pub mod cluster;
 pub mod config;
 pub mod connection;
+mod coordinator;
 pub mod engine;
 pub mod env;
 pub mod error;

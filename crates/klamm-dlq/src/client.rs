@@ -135,13 +135,18 @@ impl Client {
         self.extent(topic).await?.ok_or_else(|| Error::NoTopic(topic.to_owned()))
     }
 
-    /// `None` if there is no such topic.
+    /// What can be read at once, up to any open transaction. `None` if there is no such topic.
     pub(crate) async fn extent(&self, topic: &str) -> Result<Option<Extent>> {
-        extent(&self.cluster, topic).await
+        extent(&self.cluster, topic, At::Stable).await
+    }
+
+    /// As [`extent`](Self::extent), for a ledger. Reading it waits for open transactions, which may hide committed entries.
+    pub(crate) async fn whole_extent(&self, topic: &str) -> Result<Option<Extent>> {
+        extent(&self.cluster, topic, At::HighWatermark).await
     }
 }
 
-pub(crate) async fn extent(cluster: &Cluster, topic: &str) -> Result<Option<Extent>> {
+async fn extent(cluster: &Cluster, topic: &str, end: At) -> Result<Option<Extent>> {
     if check_name(topic).is_err() {
         return Ok(None);
     }
@@ -151,7 +156,7 @@ pub(crate) async fn extent(cluster: &Cluster, topic: &str) -> Result<Option<Exte
     };
     let mut extent = Extent { topic: topic.name.clone(), id: topic.id, ranges: vec![0..0; topic.partitions.len()] };
     let starts = admin::list_offsets(cluster, &extent.partitions(), At::Start).await?;
-    let ends = admin::list_offsets(cluster, &extent.partitions(), At::End).await?;
+    let ends = admin::list_offsets(cluster, &extent.partitions(), end).await?;
     extent.ranges = starts.into_iter().zip(ends).map(|(start, end)| start..end).collect();
     Ok(Some(extent))
 }

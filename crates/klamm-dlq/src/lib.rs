@@ -28,11 +28,11 @@
 //! Items that these pages do not show serve klamm's other crates, and may change in any release.
 
 mod client;
+mod commit_notes;
 mod error;
 mod format;
 #[doc(hidden)]
 pub mod gauges;
-mod hold_note;
 mod ledger;
 mod letter;
 mod read;
@@ -58,9 +58,10 @@ pub use write::{
 
 #[doc(hidden)]
 pub use {
+    commit_notes::{COMMIT_PREFIX, HoldNote, is_transactional, transaction_metadata},
     format::{Cause, Envelope, Reason, RecordBuilder, Unreadable, mask_urls, original_headers},
-    hold_note::{COMMIT_PREFIX, HoldNote},
     read::{Check, Checker, Checking, Watch, WatchedLetter},
     runtime::{Backlog, Finished, Ledgers},
     topics::{Finding, Mode, Overrides, Survey, Topics, allowed_topic, check_name, create_command, prepare, survey},
+    write::lock_name,
 };

@@ -22,7 +22,7 @@ use crate::error::{Error, Result};
 /// Partitions read at once where order does not matter: enough to overlap fetches, and little memory.
 const WIDTH: usize = 4;
 
-/// Longer than an election and a request's time-out together.
+/// Longer than an election and a request's time-out together, and than Java's default time-out of a transaction.
 const STALL: Duration = Duration::from_secs(90);
 
 /// The reason to pause a feed that nobody is waiting on.
@@ -185,7 +185,9 @@ impl Reader {
                 }
                 continue;
             }
-            let stalled = |_| KafkaError::new(ErrorKind::Network, format_args!("{} sends no records", name()));
+            let advice = "`klamm doctor` shows whether a transaction hangs there";
+            let stalled =
+                |_| KafkaError::new(ErrorKind::Network, format_args!("{} sends no records; {advice}", name()));
             match tokio::time::timeout(STALL, partition.next_event(self.client.is_shared)).await.map_err(stalled)? {
                 Event::Batch(raw) => {
                     let batch = raw.open(self.client.batch_limit).map_err(|error| error.about(name()))?;

@@ -46,7 +46,7 @@ impl Ledgers {
     /// One partition of the group's retry topic, and how many it has.
     async fn retry_partition(&self, topics: &Topics, partition: i32) -> Result<Option<(Extent, i32)>> {
         let Some(retry) = topics.retry() else { return Ok(None) };
-        Ok(self.client.extent(retry).await?.map(|retry| {
+        Ok(self.client.whole_extent(retry).await?.map(|retry| {
             let count = retry.ranges.len() as i32;
             (retry.only(|index| index == partition % count), count)
         }))

@@ -16,7 +16,7 @@
 //! [`Cluster::audit`] checks a pipeline against klamm's guarantees.
 //!
 //! The broker speaks Kafka's wire protocol, so other clients can use it too. It keeps records in memory, and has no
-//! transactions, compaction, retention, TLS or SASL.
+//! compaction, retention, TLS or SASL.
 
 mod broker;
 mod check;

@@ -49,7 +49,7 @@ pub use self::pipeline::{Batches, Flow, Group, Pipeline, Topics};
 pub use self::policy::{DeadLetters, Retries};
 pub use self::record::{Batch, Record, RecordId};
 pub use self::runtime::Handle;
-pub use self::status::{Counts, DeadLetterQueue, Hold, HoldReason, PartitionStatus, Status};
+pub use self::status::{Counts, DeadLetterQueue, Hold, HoldReason, PartitionStatus, Status, Transactions};
 pub use self::steps::{Route, Service};
 
 /// The types that the decoder and encoder functions return. Their methods are the formats' options.

@@ -6,12 +6,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use klamm_dlq::{Mode, Topics, check_name};
 use klamm_schema::Unavailable;
 
 use crate::policy::Policy;
 use crate::steps::{Executor, RawFilter, Wiring};
-use crate::{Error, FailureKind};
+use crate::{Error, Failure, FailureKind};
 
 /// Each call at once has a copy of the decoder and the steps, in each partition.
 const MAX_CALLS_PER_PARTITION: usize = 10_000;
@@ -36,6 +37,9 @@ impl Source {
 type BuildExecutor = Box<dyn Fn(&Wiring) -> Box<dyn Executor> + Send + Sync>;
 type Classify = Box<dyn Fn(&(dyn StdError + 'static)) -> Option<FailureKind> + Send + Sync>;
 
+pub(crate) type OffsetsFrom =
+    Box<dyn Fn(String, i32) -> BoxFuture<'static, Result<Option<i64>, Failure>> + Send + Sync>;
+
 pub(crate) struct Spec {
     pub source: Source,
     pub executor: BuildExecutor,
@@ -44,6 +48,8 @@ pub(crate) struct Spec {
     pub has_output: bool,
     pub output_topic: Option<String>,
     pub output_to_source: bool,
+    pub exactly_once: bool,
+    pub offsets_from: Option<OffsetsFrom>,
     pub policy: Policy,
     pub classify: Option<Classify>,
     pub timeout: Duration,
@@ -68,6 +74,8 @@ impl Spec {
             has_output: false,
             output_topic: None,
             output_to_source: false,
+            exactly_once: false,
+            offsets_from: None,
             policy: Policy::default(),
             classify: None,
             timeout: Duration::from_secs(30),
@@ -110,6 +118,18 @@ impl Spec {
             (
                 self.policy.dead_letters.expiry.is_some_and(|age| age.as_secs() == 0),
                 "`expire_after` needs at least a second",
+            ),
+            (
+                self.offsets_from.is_some() && self.calls_per_partition > 1,
+                "`offsets_from` and `ordered_by_key` exclude each other, since one offset cannot say which keys are done",
+            ),
+            (
+                self.offsets_from.is_some() && self.has_output,
+                "`offsets_from` is for a handler that stores offsets; with `produce` or `route`, use `exactly_once`",
+            ),
+            (
+                self.offsets_from.is_some() && !self.policy.parking_lot.is_empty(),
+                "`offsets_from` and `parking_lot` exclude each other, since a parked record would look like a repeat",
             ),
             (self.timeout.is_zero(), "`timeout` must be above zero"),
             (

@@ -29,6 +29,8 @@ pub struct Status {
     pub rebalances: u64,
     /// Commits that failed. Each is tried again.
     pub commit_failures: u64,
+    /// Its transactions, if it is [exactly once](crate::Pipeline::exactly_once).
+    pub transactions: Option<Transactions>,
     /// Lookups in the schema registry, by outcome: `found`, `not-found` or `failed`.
     pub registry_lookups: BTreeMap<&'static str, u64>,
     /// Bytes in use of `klamm.buffer.bytes`.
@@ -85,6 +87,20 @@ impl Counts {
     }
 }
 
+/// A pipeline's transactions since its start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Transactions {
+    /// How many have committed.
+    pub committed: u64,
+    /// How many were aborted. Their records are written again, and no user code runs for that.
+    pub aborted: u64,
+    /// How long those that committed took, together.
+    pub commit_time: Duration,
+    /// The same for those that were aborted, with the recovery after each.
+    pub abort_time: Duration,
+}
+
 /// A source topic's dead letter queue. It is read from the topics, so it counts the letters of every member and every run.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -97,7 +113,7 @@ pub struct DeadLetterQueue {
     pub pending: Option<u64>,
     /// The age of the oldest of them.
     pub oldest_age: Option<Duration>,
-    /// The records that it holds, closed letters and other groups' too, or `None` while they cannot be counted.
+    /// The records that it holds, closed letters, other groups' and transaction markers too, or `None` while they cannot be counted.
     pub stored: Option<u64>,
     /// How long it keeps a letter, if that is limited and known.
     pub retention: Option<Duration>,
@@ -178,10 +194,14 @@ pub enum HoldReason {
     Failing,
     /// [`quarantine_crashes`](crate::Pipeline::quarantine_crashes) runs one record at a time in this process.
     Quarantine,
+    /// Under [`exactly_once`](crate::Pipeline::exactly_once), no transaction can be committed.
+    Commit,
+    /// [`offsets_from`](crate::Pipeline::offsets_from) fails to say where the partition starts.
+    Offsets,
 }
 
 impl HoldReason {
-    pub(crate) const ALL: [Self; 13] = [
+    pub(crate) const ALL: [Self; 15] = [
         Self::Overload,
         Self::Operator,
         Self::Retrying,
@@ -195,6 +215,8 @@ impl HoldReason {
         Self::NotDue,
         Self::Failing,
         Self::Quarantine,
+        Self::Commit,
+        Self::Offsets,
     ];
 
     pub(crate) fn label(self) -> &'static str {
@@ -212,6 +234,8 @@ impl HoldReason {
             Self::NotDue => "not-due",
             Self::Failing => "failing",
             Self::Quarantine => "quarantine",
+            Self::Commit => "commit",
+            Self::Offsets => "offsets",
         }
     }
 }

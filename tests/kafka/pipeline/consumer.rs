@@ -1,10 +1,12 @@
 //! A pipeline in a process of its own, for tests to signal and kill: `consumer TOPIC GROUP JOURNAL [OPTION ...]`.
 //!
 //! It appends a line with its process id, the partition and the offset to the journal for each payment that it handles.
-//! A payment with the id `abort` aborts the process. The options are `quarantine`, and `by-key` or `batch`.
+//! A payment with the id `abort` aborts the process. The options are `quarantine`, and `by-key`, `batch` or `relay`, which
+//! also copies each offset to `TOPIC.copies`, exactly once.
 
 use std::fs::File;
 use std::io::Write;
+use std::slice::from_ref;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +27,11 @@ async fn main() -> anyhow::Result<()> {
     let flow = Pipeline::group(group).consume(topic, avro::<Payment>());
     let pipeline = if has("batch") {
         flow.batch(10, WORK).for_each(async move |batch| handle(&journal, &batch).await)
+    } else if has("relay") {
+        let copies = format!("{topic}.copies");
+        let offsets =
+            flow.then(async move |payment| handle(&journal, from_ref(&payment)).await.map(|()| payment.offset()));
+        offsets.route(move |_| klamm::Route::to(&copies).without_key(), json::<i64>()).exactly_once()
     } else {
         let calls = if has("by-key") { 4 } else { 1 };
         flow.for_each(async move |payment| handle(&journal, &[payment]).await).ordered_by_key(calls)

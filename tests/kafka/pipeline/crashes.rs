@@ -66,7 +66,11 @@ async fn assert_only_the_killers_are_blamed(fleet: &Fleet, process: Child, kille
     }
     assert_eq!(Vec::from_iter(blamed), killers);
     for partition in 0..PARTITIONS {
-        assert_eq!(commit(fleet, partition).await, (RECORDS, String::new()));
+        let (offset, metadata) = commit(fleet, partition).await;
+        assert!(
+            offset == RECORDS && (metadata.is_empty() || metadata.starts_with("klamm:1 txn=")),
+            "{offset} {metadata}"
+        );
     }
 }
 
@@ -91,14 +95,16 @@ async fn a_record_that_aborts_the_process_is_a_dead_letter_after_four_deaths_and
     assert_eq!(fleet.job.dead_letters().await.len(), 1);
 }
 
-async fn restart_until_finished(option: &str) {
+async fn restart_until_finished(option: &str) -> Fleet {
     let killers = [(1, 12), (1, 13), (4, 30)];
     let fleet = backlog(&killers).await;
+    fleet.job.kafka.create(&fleet.copies(), PARTITIONS, &[]).await;
     for _ in 0..100 {
         let mut process = spawn(&fleet, &[option], "200");
         eventually("a death or the end", async || has_aborted(&mut process) || is_finished(&fleet).await).await;
         if !has_aborted(&mut process) {
-            return assert_only_the_killers_are_blamed(&fleet, process, &killers).await;
+            assert_only_the_killers_are_blamed(&fleet, process, &killers).await;
+            return fleet;
         }
     }
     panic!("the process keeps dying");
@@ -112,4 +118,13 @@ async fn several_killers_are_found_among_calls_that_run_at_once() {
 #[tokio::test]
 async fn several_killers_are_found_inside_batches() {
     restart_until_finished("batch").await;
+}
+
+#[tokio::test]
+async fn under_exactly_once_no_intent_commits_past_output_and_no_crash_repeats_any() {
+    let fleet = restart_until_finished("relay").await;
+    let copies = fleet.job.kafka.read(&fleet.copies()).await;
+    let copies = Vec::from_iter(copies.iter().map(|copy| (copy.partition, copy.text().unwrap().parse().unwrap())));
+    let handled: BTreeSet<_> = fleet.handled().iter().map(|handled| (handled.partition, handled.offset)).collect();
+    assert_eq!((copies, fleet.job.dead_letters().await.len()), (Vec::from_iter(handled), 3));
 }

@@ -9,7 +9,7 @@ use tokio::process::{Child, Command};
 use crate::{PARTITIONS, job};
 
 /// Each partition has a bad record at these offsets.
-fn is_bad(offset: i64) -> bool {
+pub fn is_bad(offset: i64) -> bool {
     offset % 50 == 7
 }
 
@@ -25,7 +25,7 @@ pub struct Fleet {
     pub job: Job,
     journal: NamedTempFile,
     /// The end offset of every partition.
-    end: i64,
+    pub end: i64,
 }
 
 impl Fleet {
@@ -52,6 +52,11 @@ impl Fleet {
         ]);
         command.kill_on_drop(true);
         command
+    }
+
+    /// The topic that the option `relay` writes.
+    pub fn copies(&self) -> String {
+        format!("{}.copies", self.job.topic)
     }
 
     /// Adds `count` records to every partition.
@@ -119,8 +124,12 @@ impl Fleet {
     }
 }
 
+pub async fn send_signal(process: &Child, signal: &str) {
+    stdout(Command::new("sh").args(["-c", &format!("kill -{signal} {}", process.id().unwrap())])).await;
+}
+
 /// Sends a signal, after which the process must end cleanly.
 pub async fn stop(mut process: Child, signal: &str) {
-    stdout(Command::new("sh").args(["-c", &format!("kill -{signal} {}", process.id().unwrap())])).await;
+    send_signal(&process, signal).await;
     assert!(within("the process to end", process.wait()).await.unwrap().success());
 }

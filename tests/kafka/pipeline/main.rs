@@ -2,12 +2,17 @@
 
 mod clients;
 mod crashes;
+mod database;
 mod fleet;
+mod once;
 mod outages;
 mod processes;
+#[path = "../../downstreams/tests/outages/server.rs"]
+#[expect(dead_code, reason = "only Postgres is needed here")]
+mod server;
 mod upgrade;
 
-use support::{Job, Kafka, unique};
+use support::{DEADLINE, Job, Kafka, unique};
 
 const PARTITIONS: i32 = 6;
 

@@ -148,3 +148,19 @@ tests:
             exp_annotations:
               summary: b cannot be read, so its pending dead letters raise no alert
               runbook_url: runbook.md#dead-letters-are-pending
+
+  - name: aborts that go on, and those of one restart
+    interval: 1m
+    input_series:
+      - { series: 'klamm_transactions_total{group="g",outcome="aborted"}', values: 0+15x20 }
+      - { series: 'klamm_transactions_total{group="restarted",outcome="aborted"}', values: 0 0 30x18 }
+      - { series: 'klamm_transactions_total{group="restarted",outcome="committed"}', values: 0+600x20 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: KlammTransactionsAborting }
+      - eval_time: 13m
+        alertname: KlammTransactionsAborting
+        exp_alerts:
+          - exp_labels: { group: g, severity: warning }
+            exp_annotations:
+              summary: g keeps aborting transactions
+              runbook_url: runbook.md#transactions-abort

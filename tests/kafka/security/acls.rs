@@ -9,6 +9,7 @@ use crate::secured::{PASSWORD, Secured, names};
 // Kafka's numbers for resources, patterns, operations and permissions.
 const TOPIC: i8 = 2;
 const GROUP: i8 = 3;
+const TRANSACTIONAL_ID: i8 = 5;
 const LITERAL: i8 = 3;
 const PREFIXED: i8 = 4;
 const READ: i8 = 3;
@@ -60,6 +61,15 @@ pub async fn each_missing_acl_is_named_and_the_documented_ones_suffice(secured: 
                 job.wait_committed(0, 3).await;
                 started.unwrap().shutdown().await.unwrap();
                 assert_eq!(job.reasons().await, [(1, "undecodable".into())]);
+
+                let once = || within("the start", job.pipeline(|_| Ok(())).exactly_once().spawn(bob.clone()));
+                let ids = format!("{}-", job.group);
+                names(once().await.expect_err("a refusal"), &[&ids, "ACL"]);
+                grant(secured, (TRANSACTIONAL_ID, PREFIXED, &ids), WRITE).await;
+                job.send([job.garbage()]).await;
+                let started = once().await.unwrap();
+                job.wait_committed(0, 4).await;
+                started.shutdown().await.unwrap();
             }
         }
     }

@@ -52,7 +52,8 @@ async fn states(job: &Job) -> Vec<&'static str> {
 
 async fn wait_drained(job: &Job, topic: &str) {
     eventually(&format!("the end of {topic}"), async || {
-        job.kafka.committed(&job.group, topic, 0).await == Some(job.kafka.read(topic).await.len() as i64)
+        let end = job.kafka.batches(topic, 0).await.last().map_or(0, |last| last.next_offset());
+        job.kafka.committed(&job.group, topic, 0).await == Some(end)
     })
     .await;
 }

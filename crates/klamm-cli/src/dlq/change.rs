@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use super::listing::remark_on;
 use crate::exit::Exit;
 use crate::payload::Payloads;
-use crate::select::{Review, cautions, uncertain};
+use crate::select::{Review, UNPROTECTED, cautions, uncertain};
 use crate::term::{Out, confirm, letters, login_name, progress, say, spinner};
 
 #[derive(clap::Args)]
@@ -137,6 +137,7 @@ async fn carry_out(dlq: &Dlq, job: &Job, doing: &'static str, planned: u64) -> R
             bar.finish_and_clear();
             bar = progress(doing, planned);
         }
+        Progress::Unprotected => bar.suspend(|| say(UNPROTECTED)),
         Progress::Wrote(_) => {
             written.set(written.get() + 1);
             bar.inc(1);

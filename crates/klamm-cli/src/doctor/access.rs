@@ -4,12 +4,12 @@ use anyhow::Result;
 use klamm_client::admin::{Access, group_access, topic_access};
 use klamm_client::cluster::Cluster;
 use klamm_client::error::ErrorKind;
-use klamm_dlq::Topics;
+use klamm_dlq::{Topics, lock_name};
 
-use super::report::{Report, servers};
+use super::report::{Report, grant};
 
 pub async fn check(cluster: &Cluster, topics: &Topics, report: &mut Report<'_>) -> Result<()> {
-    let lock = topics.dlq().map(|dlq| format!("{dlq}.redrive")).unwrap_or_default();
+    let lock = topics.dlq().map(lock_name).unwrap_or_default();
     let mut needs = vec![("topic", topics.source(), Access::Read, true), ("group", topics.group(), Access::Read, true)];
     for topic in topics.all() {
         needs.extend([
@@ -32,8 +32,7 @@ pub async fn check(cluster: &Cluster, topics: &Topics, report: &mut Report<'_>) 
             }
             _ => denied = true,
         }
-        let grant = format!("--add --allow-principal User:NAME --operation {operation:?} --{kind} {}", quoted(name));
-        let fix = format!("kafka-acls --bootstrap-server {} {grant}", servers(cluster));
+        let fix = grant(cluster, &format!("{operation:?}"), kind, name);
         let detail = format!("this user may not {operation:?} the {kind} {name}");
         match for_pipeline {
             true => report.fault("acls", &detail, &fix)?,
@@ -48,9 +47,4 @@ pub async fn check(cluster: &Cluster, topics: &Topics, report: &mut Report<'_>) 
         None if denied => Ok(()),
         None => report.ok("acls", "nothing that a pipeline or a redrive needs is denied"),
     }
-}
-
-fn quoted(name: &str) -> String {
-    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    if is_plain { name.to_owned() } else { format!("'{}'", name.replace('\'', r"'\''")) }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use klamm_client::cluster::Cluster;
 use klamm_client::group::committed_offsets;
 use klamm_client::partition::TopicPartition;
-use klamm_dlq::{HoldNote, Topics};
+use klamm_dlq::{HoldNote, Topics, is_transactional};
 
 use super::report::Report;
 use crate::term::span;
@@ -16,6 +16,8 @@ const LONG_MS: i64 = 600_000;
 #[derive(Default)]
 pub struct Group {
     pub has_commits: bool,
+    /// Whether a transaction stored one of them.
+    pub is_exactly_once: bool,
     pub holds: Vec<(TopicPartition, HoldNote)>,
 }
 
@@ -29,9 +31,10 @@ impl Group {
         let commits = committed_offsets(cluster, topics.group(), &partitions).await?;
         let now = cluster.env().now_ms();
         let has_commits = commits.iter().any(Option::is_some);
+        let is_exactly_once = commits.iter().flatten().any(|commit| is_transactional(&commit.metadata));
         let notes = commits.into_iter().map(|commit| HoldNote::current(&commit?.metadata, now));
         let holds = partitions.into_iter().zip(notes).filter_map(|(partition, note)| Some((partition, note?)));
-        Ok(Self { has_commits, holds: holds.collect() })
+        Ok(Self { has_commits, is_exactly_once, holds: holds.collect() })
     }
 
     /// One line for each reason.

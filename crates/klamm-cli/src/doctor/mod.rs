@@ -6,6 +6,7 @@ mod letters;
 mod print;
 mod registry;
 mod report;
+mod transactions;
 
 use std::time::Duration;
 
@@ -26,7 +27,7 @@ use crate::args::{Connection, duration};
 use crate::exit::Exit;
 use crate::term::Out;
 
-/// Check the connection, the registry, and a group's topics, ACLs, holds and letters
+/// Check the connection, the registry, and a group's topics, ACLs, transactions, holds and letters
 #[derive(clap::Args)]
 #[command(after_help = "\
 Run it with the pipeline's own credentials. It changes nothing. Each fault comes with its fix.
@@ -34,6 +35,7 @@ Run it with the pipeline's own credentials. It changes nothing. Each fault comes
 Examples:
   klamm doctor --config client.properties
   klamm doctor -t payments -g notifier
+  klamm doctor -t payments -g notifier --exactly-once --output receipts
   klamm doctor -t payments -g notifier --print
   klamm doctor -t payments -g notifier --print terraform > topics.tf")]
 pub struct Doctor {
@@ -64,6 +66,12 @@ pub struct Doctor {
     /// What the parked topics start with, if it is not {topic}.{group}.parked
     #[arg(long, value_name = "NAME", requires = "parking_lot")]
     parked_prefix: Option<String>,
+    /// The pipeline is to be exactly once; one that is already shows that in its commits
+    #[arg(long, requires = "topic")]
+    exactly_once: bool,
+    /// Also look for hanging transactions in these topics, which the pipeline writes
+    #[arg(long, value_name = "TOPICS", value_delimiter = ',', requires = "topic")]
+    output: Vec<String>,
 }
 
 impl Doctor {
@@ -88,6 +96,8 @@ impl Doctor {
             let group = Group::read(cluster, topics).await;
             check_topics(cluster, topics, group.as_ref().unwrap_or(&Group::default()), report).await?;
             access::check(cluster, topics, report).await?;
+            let is_exactly_once = self.exactly_once || group.as_ref().is_ok_and(|group| group.is_exactly_once);
+            transactions::check(cluster, topics, is_exactly_once, &self.output, report).await?;
             match group {
                 Ok(group) => group.report(cluster.env().now_ms(), report)?,
                 Err(error) => report.warn("holds", &format!("they cannot be read: {error}"), "see the ACLs above")?,

@@ -40,3 +40,14 @@ impl Report<'_> {
 pub fn servers(cluster: &Cluster) -> String {
     cluster.settings().bootstrap.join(",")
 }
+
+/// The command that allows an operation on a resource of some kind.
+pub fn grant(cluster: &Cluster, operation: &str, kind: &str, name: &str) -> String {
+    let right = format!("--allow-principal User:NAME --operation {operation} --{kind} {}", quoted(name));
+    format!("kafka-acls --bootstrap-server {} --add {right}", servers(cluster))
+}
+
+fn quoted(name: &str) -> String {
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    if is_plain { name.to_owned() } else { format!("'{}'", name.replace('\'', r"'\''")) }
+}

@@ -4,5 +4,5 @@ mod json;
 mod review;
 mod wanted;
 
-pub use self::review::{OPEN_STATES, Review, cautions, expired, next_page, time_doubts, uncertain};
+pub use self::review::{OPEN_STATES, Review, UNPROTECTED, cautions, expired, next_page, time_doubts, uncertain};
 pub use self::wanted::{Pair, Place, Wanted, has_plain_key};

@@ -9,6 +9,10 @@ use crate::term::letters;
 /// The states in which a letter can still be redriven.
 pub const OPEN_STATES: [State; 3] = [State::Pending, State::Discarded, State::Sent];
 
+/// What [`Progress::Unprotected`](klamm_dlq::Progress::Unprotected) means.
+pub const UNPROTECTED: &str = "Transactions are not available, so if this run is killed, the next can send up to 1,000 \
+    letters again; `klamm doctor` says why.";
+
 /// Letters are decoded this many at a time, so that their schemas are looked up together.
 const PAGE_LETTERS: usize = 200;
 const PAGE_BYTES: usize = 4 << 20;

@@ -80,6 +80,8 @@ pub struct Progress {
     pub written: u64,
     /// Those that were on their way when the job failed.
     pub unsure: u64,
+    /// Whether a kill could make it send letters twice.
+    pub is_unprotected: bool,
     /// Of the copies written.
     pub outcome: Outcome,
     /// The letters of the preview that it did not write, once it has stopped writing.

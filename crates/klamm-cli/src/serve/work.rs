@@ -157,6 +157,7 @@ async fn write(job: &Job, work: Work) -> Option<Outcomes> {
     let mut places = Vec::new();
     let show = |news| match news {
         Progress::Locked => job.progress.send_modify(|progress| progress.stage = Stage::Writing),
+        Progress::Unprotected => job.progress.send_modify(|progress| progress.is_unprotected = true),
         Progress::Wrote(letter) => places.push((letter.partition, letter.offset)),
         Progress::Acknowledged(written) => job.progress.send_modify(|progress| progress.written = written),
         Progress::Counted(outcome) => job.progress.send_modify(|progress| progress.outcome = outcome),

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use klamm::{Failure, HoldReason};
 use klamm_dlq::Mode;
+use klamm_testkit::Restriction;
 use serde_json::Value;
-use support::{Kafka, Outage, eventually};
+use support::{Kafka, Message, Outage, eventually, unique};
 
 use crate::common::{Desk, Ran, column};
 
@@ -29,7 +30,18 @@ async fn the_topics_that_a_pipeline_makes_are_sound() {
     checks.dedup();
     assert_eq!(
         checks,
-        ["connection", "authentication", "registry", "writes", "topics", "settings", "acls", "holds", "letters"]
+        [
+            "connection",
+            "authentication",
+            "registry",
+            "writes",
+            "topics",
+            "settings",
+            "acls",
+            "transactions",
+            "holds",
+            "letters"
+        ]
     );
 }
 
@@ -127,6 +139,39 @@ async fn expiry_is_spoken_of_only_where_letters_can_expire() {
 #[tokio::test]
 async fn a_refused_producer_id_is_a_fault_that_names_the_right() {
     let desk = Desk::on(&Kafka::brokers(1).await, 1, Mode::Replayable).await;
-    desk.kafka.embedded().unwrap().restrict(klamm_testkit::Restriction::NoProducerIds);
+    desk.kafka.embedded().unwrap().restrict(Restriction::NoProducerIds);
     doctor(&desk, "-X klamm.engine=native").await.says(4, &["fault  writes", "WriteDataIdempotently"]);
+}
+
+#[tokio::test]
+async fn the_transactional_id_of_a_pipeline_is_checked_once_it_is_or_is_to_be_exactly_once() {
+    let desk = Desk::on(&Kafka::brokers(1).await, 1, Mode::Replayable).await;
+    let native = "-X klamm.engine=native";
+    let may = format!("starts with {}-", desk.group);
+    assert!(!doctor(&desk, native).await.says(0, &["none hangs"]).out.contains(&may));
+    doctor(&desk, &format!("{native} --exactly-once")).await.says(0, &[&may]);
+
+    let config = desk.config().set("klamm.engine", "native").unwrap();
+    let handle = desk.pipeline(|_| Ok(())).exactly_once().spawn(config).await.unwrap();
+    desk.send_good(0, 0..1).await;
+    desk.wait_committed(0, 1).await;
+    handle.shutdown().await.unwrap();
+    desk.kafka.embedded().unwrap().restrict(Restriction::NoTransactionalIds);
+    let grant = format!("--operation Write --transactional-id {}- --resource-pattern-type prefixed", desk.group);
+    let for_redrives = format!("--operation Write --transactional-id {}.redrive", desk.dlq);
+    doctor(&desk, native).await.says(4, &["fault  transactions", &grant, "warn   transactions", &for_redrives]);
+}
+
+#[tokio::test]
+async fn a_transaction_that_hangs_in_the_output_is_a_fault_with_the_command_that_aborts_it() {
+    let desk = Desk::new(1).await;
+    let output = desk.kafka.topic("receipts", 2).await;
+    let arguments = format!("-X klamm.engine=native --output {output}");
+    desk.kafka.send(&output, [Message::new("before").on(1)]).await;
+    let mut hanging = desk.kafka.transaction(&unique("hanging")).await;
+    hanging.send(&output, Message::new("an hour ago").on(1).with_timestamp(desk.epoch)).await;
+    let abort = format!("abort --topic {output} --partition 1 --start-offset 1");
+    doctor(&desk, &arguments).await.says(4, &["has written nothing for 1h00m", &abort]);
+    assert_eq!(hanging.end(false).await, 0);
+    eventually("its marker", async || doctor(&desk, &arguments).await.out.contains("none hangs")).await;
 }

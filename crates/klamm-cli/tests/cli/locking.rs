@@ -1,6 +1,8 @@
 //! Runs that meet, freeze or die.
 
-use support::eventually;
+use klamm_dlq::Mode;
+use klamm_testkit::Restriction;
+use support::{Kafka, eventually};
 
 use crate::common::{Desk, Fate, Running, redrive_with_kills};
 
@@ -56,14 +58,47 @@ async fn a_run_that_was_frozen_and_lost_its_lock_writes_no_more() {
     desk.assert_each_redriven_once(300).await;
 }
 
-async fn survives(engine: &str, fates: &[Fate]) {
-    let mut desk = Desk::with(1, 400).await;
+async fn survives(mut desk: Desk, engine: &str, fates: &[Fate]) {
+    desk.fill(0..400).await;
     desk.shell.set("KAFKA_KLAMM_ENGINE", engine);
-    redrive_with_kills(&desk, 400, fates).await;
+    redrive_with_kills(&desk, 400, "", fates).await;
     desk.assert_each_redriven_once(400).await;
 }
 
 #[tokio::test]
 async fn a_killed_run_is_simply_repeated_even_if_its_last_write_comes_late() {
-    tokio::join!(survives("native", &[Fate::Late, Fate::Stored]), survives("rskafka", &[Fate::Lost, Fate::Stored]));
+    tokio::join!(
+        survives(Desk::new(1).await, "native", &[Fate::Late, Fate::Stored]),
+        survives(restricted(Restriction::NoTransactionalIds).await, "native", &[Fate::Late, Fate::Stored]),
+        survives(Desk::new(1).await, "rskafka", &[Fate::Lost, Fate::Stored]),
+    );
+}
+
+async fn restricted(restriction: Restriction) -> Desk {
+    let kafka = Kafka::brokers(1).await;
+    kafka.embedded().unwrap().restrict(restriction);
+    Desk::on(&kafka, 1, Mode::Replayable).await
+}
+
+#[tokio::test]
+async fn a_redrive_to_another_topic_sends_each_letter_once_however_it_is_killed() {
+    let mut desk = Desk::with(1, 400).await;
+    desk.shell.set("KAFKA_KLAMM_ENGINE", "native");
+    let target = desk.kafka.topic("target", 1).await;
+    redrive_with_kills(&desk, 400, &format!("--to {target}"), &[Fate::Late, Fate::Stored, Fate::Committed]).await;
+    let sent = desk.kafka.wait_for(&target, 400).await;
+    assert!(sent.into_iter().map(|it| it.value).eq(desk.dead_letters().await.into_iter().map(|it| it.value)));
+    assert!(desk.kafka.read_uncommitted(&target).await.len() > 400, "no kill met a write");
+}
+
+#[tokio::test]
+async fn without_transactions_it_still_sends_them_and_says_what_a_kill_would_do() {
+    for restriction in [Restriction::NoTransactions, Restriction::NoTransactionalIds] {
+        let desk = restricted(restriction).await;
+        desk.fill(0..10).await;
+        let target = desk.kafka.topic("target", 1).await;
+        let ran = desk.klamm(&format!("redrive --yes --to {target}")).await;
+        ran.says(0, &["Redrove 10 letters", "Transactions are not available"]);
+        assert_eq!((desk.kafka.read(&target).await.len(), desk.entries("sent").await.len()), (10, 10));
+    }
 }

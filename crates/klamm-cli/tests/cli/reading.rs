@@ -177,7 +177,7 @@ async fn what_a_later_release_wrote_is_never_guessed_at() {
     assert_eq!(desk.ids("--reason novel").await, ["0:0"]);
     desk.klamm("redrive --yes").await.says(0, &["Redrove 2 letters", "1 letter that a later release wrote"]);
     desk.kafka.send(&desk.retry, [edited(2, "dlq.action", "archive")]).await;
-    desk.klamm("list").await.says(1, &["dlq.action=\"archive\"", "offset 2", "upgrade"]);
+    desk.klamm("list").await.says(1, &["dlq.action=\"archive\"", "offset 3", "upgrade"]);
 }
 
 #[tokio::test]

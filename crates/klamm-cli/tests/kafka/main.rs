@@ -21,6 +21,6 @@ async fn desk(partitions: i32) -> Desk {
 async fn a_redrive_killed_ten_times_over_100_000_letters_redrives_each_once() {
     let desk = desk(3).await;
     desk.fill(0..100_000).await;
-    redrive_with_kills(&desk, 100_000, &[Stored, Late, Lost, Stored, Late, Late, Stored, Lost, Late, Stored]).await;
+    redrive_with_kills(&desk, 100_000, "", &[Stored, Late, Lost, Stored, Late, Late, Stored, Lost, Late, Stored]).await;
     desk.assert_each_redriven_once(100_000).await;
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod offsets;
+mod producers;
 mod topics;
 
 use std::fmt::Display;
@@ -12,6 +13,7 @@ use tokio::time::{Instant, sleep};
 
 pub use self::access::{Access, Allowed, group_access, require, topic_access};
 pub use self::offsets::{At, delete_records, list_offsets};
+pub use self::producers::{OpenTransaction, open_transactions};
 pub use self::topics::{NewTopic, add_partitions, alter_topic, create_topic, delete_topic, topic_config};
 use crate::backoff::Backoff;
 use crate::cluster::Cluster;
@@ -24,7 +26,7 @@ const RETRY_FOR: Duration = Duration::from_secs(10);
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(500));
 
 /// Repeats `attempt` while its error passes and `time` lasts.
-async fn retry<T, F>(cluster: &Cluster, time: Duration, mut attempt: impl FnMut() -> F) -> Result<T>
+pub(crate) async fn retry<T, F>(cluster: &Cluster, time: Duration, mut attempt: impl FnMut() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {

@@ -20,16 +20,21 @@ pub enum At {
     Start,
     /// Past the newest record that `isolation.level` lets us read.
     End,
+    /// Where the oldest open transaction begins, or the high watermark if there is none.
+    Stable,
+    /// Past the newest record, even if a transaction before it is open.
+    HighWatermark,
     /// The first record stamped at or after this time, in milliseconds since 1970; the end if there is none.
     Time(i64),
 }
 
 /// The offset of one place in each partition, in the order given.
 pub async fn list_offsets(cluster: &Cluster, partitions: &[TopicPartition], at: At) -> Result<Vec<i64>> {
-    let list = |timestamp| with_leaders(cluster, move || ask_leaders(cluster, partitions, timestamp));
+    let is_committed = at == At::Stable || (at != At::HighWatermark && cluster.settings().read_committed);
+    let list = |timestamp| with_leaders(cluster, move || ask_leaders(cluster, partitions, timestamp, is_committed));
     match at {
         At::Start => list(-2).await,
-        At::End => list(-1).await,
+        At::End | At::Stable | At::HighWatermark => list(-1).await,
         At::Time(time) => {
             // The ends come first, so that a record written between the two requests is not skipped.
             let ends = list(-1).await?;
@@ -54,7 +59,7 @@ pub async fn delete_records(cluster: &Cluster, partition: &TopicPartition, befor
 }
 
 /// Repeats `attempt`, and asks who the leaders are after each failure that passes.
-async fn with_leaders<T, F>(cluster: &Cluster, attempt: impl Fn() -> F) -> Result<T>
+pub(super) async fn with_leaders<T, F>(cluster: &Cluster, attempt: impl Fn() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {
@@ -69,7 +74,7 @@ where
 }
 
 /// The leader's id and epoch.
-async fn leader(cluster: &Cluster, partition: &TopicPartition) -> Result<(i32, i32)> {
+pub(super) async fn leader(cluster: &Cluster, partition: &TopicPartition) -> Result<(i32, i32)> {
     let topic = cluster.topic(&partition.topic).await?;
     let code = match usize::try_from(partition.partition).ok().and_then(|index| topic.partitions.get(index)) {
         Some(found) if found.leader >= 0 => return Ok((found.leader, found.leader_epoch)),
@@ -79,7 +84,12 @@ async fn leader(cluster: &Cluster, partition: &TopicPartition) -> Result<(i32, i
     Err(Error::broker(code, format_args!("find the leader of {partition}")))
 }
 
-async fn ask_leaders(cluster: &Cluster, partitions: &[TopicPartition], timestamp: i64) -> Result<Vec<i64>> {
+async fn ask_leaders(
+    cluster: &Cluster,
+    partitions: &[TopicPartition],
+    timestamp: i64,
+    is_committed: bool,
+) -> Result<Vec<i64>> {
     // Leader, topic and partition to epoch. Maps, since a broker refuses a request that names a partition twice.
     let mut plan: BTreeMap<i32, BTreeMap<&str, BTreeMap<i32, i32>>> = BTreeMap::new();
     for partition in partitions {
@@ -97,7 +107,7 @@ async fn ask_leaders(cluster: &Cluster, partitions: &[TopicPartition], timestamp
         });
         let request = ListOffsetsRequest::default()
             .with_replica_id((-1).into())
-            .with_isolation_level(cluster.settings().read_committed.into())
+            .with_isolation_level(is_committed.into())
             .with_timeout_ms(broker_timeout_ms(cluster))
             .with_topics(topics.collect());
         calls.push(async move { cluster.connection(leader, Purpose::Admin).await?.send(&request).await });

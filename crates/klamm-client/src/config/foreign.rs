@@ -25,11 +25,6 @@ pub(super) const FIXED: &[Fixed] = &[
         why: "writes are always idempotent, so that a retry neither repeats nor reorders them",
     },
     Fixed {
-        names: &["transactional.id"],
-        allowed: &[],
-        why: "klamm delivers at least once, and writes no transactions",
-    },
-    Fixed {
         names: &["partitioner", "partitioner.class"],
         allowed: &["murmur2", "murmur2_random", "org.apache.kafka.clients.producer.internals.DefaultPartitioner"],
         why: "keys are placed as Java's default partitioner places them",
@@ -71,7 +66,7 @@ pub(super) const IGNORED: &str = "
     specific.avro.reader ssl.cipher.suites ssl.curves.list ssl.key.password ssl.keymanager.algorithm
     ssl.keystore.password ssl.protocol ssl.provider ssl.secure.random.implementation ssl.sigalgs.list
     ssl.trustmanager.algorithm ssl.truststore.password statistics.interval.ms sticky.partitioning.linger.ms
-    topic.metadata. transaction.timeout.ms use.latest.version value.deserializer value.serializer
+    topic.metadata. use.latest.version value.deserializer value.serializer
 ";
 
 pub(super) fn is_ignored(name: &str) -> bool {

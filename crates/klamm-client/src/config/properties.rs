@@ -53,6 +53,10 @@ pub(super) const PROPERTIES: &[Property] = properties! { text:
     "compression.type" | "compression.codec" => compression = choice(text, CODECS)?;
     "max.request.size" | "message.max.bytes" => request_bytes = (!text.is_empty()).then(|| size(text)).transpose()?;
 
+    "commit.interval.ms" => transaction_interval = millis(text)?;
+    "transaction.timeout.ms" => transaction_timeout = millis(text)?;
+    "transactional.id" => transactional_prefix = name(text)?;
+
     "group.protocol" => group_protocol = choice(text, GROUP_PROTOCOLS)?;
     "partition.assignment.strategy" => assignors = assignors(text)?;
     "group.remote.assignor" => remote_assignor = name(text)?;

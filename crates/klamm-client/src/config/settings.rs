@@ -67,6 +67,12 @@ pub struct Settings {
     pub create_topics: bool,
     /// `auto.commit.interval.ms`
     pub commit_interval: Duration,
+    /// `commit.interval.ms`
+    pub transaction_interval: Duration,
+    /// `transaction.timeout.ms`
+    pub transaction_timeout: Duration,
+    /// `transactional.id`
+    pub transactional_prefix: Option<String>,
     /// `auto.offset.reset`
     pub offset_reset: OffsetReset,
     /// `klamm.hold.on.data.loss`
@@ -117,6 +123,10 @@ impl Default for Settings {
             buffer_bytes: 64 << 20,
             create_topics: true,
             commit_interval: Duration::from_secs(1),
+            transaction_interval: Duration::from_millis(100),
+            // A process that dies in a transaction keeps `read_committed` readers waiting this long.
+            transaction_timeout: Duration::from_secs(10),
+            transactional_prefix: None,
             offset_reset: OffsetReset::Earliest,
             hold_on_data_loss: false,
             read_committed: true,

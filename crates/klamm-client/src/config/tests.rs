@@ -159,7 +159,6 @@ fn what_would_change_a_guarantee_is_refused_and_what_agrees_is_accepted() {
     refused(set("enable.auto.commit", "TRUE"), &["enable.auto.commit", "lose records", "set it to false"]);
     refused(set("acks", "1"), &["in-sync"]);
     refused(set("enable.idempotence", "false"), &["idempotent"]);
-    refused(set("transactional.id", "t"), &["at least once"]);
     refused(set("enable.ssl.certificate.verification", "false"), &["ssl.ca.location"]);
     for (name, value) in
         [("enable.auto.commit", "false"), ("acks", "-1"), ("linger.ms", "5"), ("metrics.num.samples", "2")]

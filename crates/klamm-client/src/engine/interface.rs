@@ -43,6 +43,8 @@ pub(crate) struct Fetch {
     pub max_bytes: usize,
     pub partition_bytes: usize,
     pub wait: Duration,
+    /// Whether open and aborted transactions are kept from the reader.
+    pub is_committed: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -58,7 +60,7 @@ pub(crate) struct Fetched {
     /// The first offset and the producer id of each aborted transaction that the records touch.
     pub aborted: Vec<(i64, i64)>,
     pub log_start: Option<i64>,
-    /// The end of what `isolation.level` lets us read.
+    /// The end of what this fetch may read.
     pub end: Option<i64>,
 }
 

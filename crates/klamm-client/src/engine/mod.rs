@@ -10,6 +10,7 @@ mod setbacks;
 use std::sync::Arc;
 
 pub(crate) use self::interface::{Engine, Fetch, Fetched, Read, Target, Write, by_topic};
+pub(crate) use self::native::Native;
 pub(crate) use self::setbacks::Setbacks;
 use crate::cluster::Cluster;
 use crate::config;
@@ -24,7 +25,7 @@ pub async fn admit(cluster: &Cluster, topics: &[&str]) -> Result<Vec<String>> {
 
 pub(crate) fn select(cluster: &Cluster) -> Result<Arc<dyn Engine>> {
     match cluster.settings().engine {
-        config::Engine::Native => Ok(Arc::new(native::Native::new(cluster))),
+        config::Engine::Native => Ok(Arc::new(Native::new(cluster))),
         #[cfg(feature = "rskafka")]
         config::Engine::Rskafka => Ok(Arc::new(rskafka::Rskafka::new(cluster)?)),
         #[cfg(not(feature = "rskafka"))]

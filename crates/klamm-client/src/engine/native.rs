@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{FetchRequest, InitProducerIdRequest, ProduceRequest};
+use kafka_protocol::messages::{FetchRequest, InitProducerIdRequest, ProduceRequest, TransactionalId};
 use kafka_protocol::protocol::Request;
 use uuid::Uuid;
 
@@ -24,7 +24,7 @@ const LAST_VERSION_BY_NAME: i16 = 12;
 
 const ACKS_ALL: i16 = -1;
 
-pub(super) struct Native {
+pub(crate) struct Native {
     cluster: Cluster,
     idle: Idle<(String, u16), Connection>,
 }
@@ -37,21 +37,25 @@ fn key(target: &Target, version: i16) -> Key<'_> {
     if version > LAST_VERSION_BY_NAME { (target.topic_id, "", index) } else { (Uuid::nil(), name, index) }
 }
 
+fn newest(by_id: bool) -> i16 {
+    if by_id { i16::MAX } else { LAST_VERSION_BY_NAME }
+}
+
 fn saturate(number: impl TryInto<i32>) -> i32 {
     number.try_into().unwrap_or(i32::MAX)
 }
 
 impl Native {
-    pub(super) fn new(cluster: &Cluster) -> Self {
+    pub(crate) fn new(cluster: &Cluster) -> Self {
         Self { cluster: cluster.clone(), idle: Idle::new() }
     }
 
-    /// Returns the answer and the version that was spoken.
+    /// Returns the answer and the version that was spoken, which is at most `newest`.
     async fn send<R: Request>(
         &self,
         broker: i32,
         request: &R,
-        by_id: bool,
+        newest: i16,
         wait: Duration,
     ) -> Result<(R::Response, i16)> {
         let brokers = self.cluster.brokers();
@@ -62,7 +66,7 @@ impl Native {
             Some(connection) => connection,
             None => self.cluster.dial(&address.0, port).await?,
         };
-        let version = connection.version::<R>()?.min(if by_id { i16::MAX } else { LAST_VERSION_BY_NAME });
+        let version = connection.version::<R>()?.min(newest);
         let answer = connection.send_as(request, version, wait).await?;
         self.idle.put(address, connection);
         Ok((answer, version))
@@ -86,10 +90,10 @@ impl Native {
             .with_max_wait_ms(saturate(fetch.wait.as_millis()))
             .with_min_bytes(1)
             .with_max_bytes(saturate(fetch.max_bytes))
-            .with_isolation_level(self.cluster.settings().read_committed.into())
+            .with_isolation_level(fetch.is_committed.into())
             .with_topics(topics.collect());
         let by_id = fetch.reads.iter().all(|read| !read.target.topic_id.is_nil());
-        let (answer, version) = self.send(fetch.broker, &request, by_id, fetch.wait).await?;
+        let (answer, version) = self.send(fetch.broker, &request, newest(by_id), fetch.wait).await?;
         Error::check(answer.error_code, format_args!("fetch from broker {}", fetch.broker))?;
         let found: BTreeMap<Key<'_>, _> = (answer.responses.iter())
             .flat_map(|topic| topic.partitions.iter().map(move |data| (topic, data)))
@@ -97,13 +101,13 @@ impl Native {
             .collect();
         // A broker that throttles a fetch leaves its partitions out.
         let fetched = |read: &Read| match found.get(&key(&read.target, version)) {
-            Some(data) => self.fetched(read, data),
+            Some(data) => Self::fetched(read, data, fetch.is_committed),
             None => Ok(Fetched::default()),
         };
         Ok(fetch.reads.iter().map(fetched).collect())
     }
 
-    fn fetched(&self, read: &Read, data: &PartitionData) -> Result<Fetched> {
+    fn fetched(read: &Read, data: &PartitionData, committed: bool) -> Result<Fetched> {
         Error::check(data.error_code, format_args!("fetch {} at offset {}", read.target.partition, read.offset))?;
         // The leader then sends no records, so waiting for them would stall in silence.
         if data.preferred_read_replica.0 >= 0 {
@@ -115,7 +119,6 @@ impl Native {
             return Err(Error::new(ErrorKind::Protocol, message));
         }
         let known = |offset: i64| (offset >= 0).then_some(offset);
-        let committed = self.cluster.settings().read_committed;
         let aborted = data.aborted_transactions.iter().flatten().filter(|_| committed);
         Ok(Fetched {
             records: data.records.clone().unwrap_or_default(),
@@ -125,7 +128,22 @@ impl Native {
         })
     }
 
-    async fn try_produce(&self, broker: i32, writes: &[Write]) -> Result<Vec<Result<()>>> {
+    /// As [`Engine::produce`], under a transactional id and in a version up to the one beside it.
+    pub(crate) async fn produce_in(
+        &self,
+        transaction: Option<(&str, i16)>,
+        broker: i32,
+        writes: &[Write],
+    ) -> Vec<Result<()>> {
+        self.try_produce(transaction, broker, writes).await.unwrap_or_else(|error| vec![Err(error); writes.len()])
+    }
+
+    async fn try_produce(
+        &self,
+        transaction: Option<(&str, i16)>,
+        broker: i32,
+        writes: &[Write],
+    ) -> Result<Vec<Result<()>>> {
         let partition = |write: &Write| {
             PartitionProduceData::default()
                 .with_index(write.target.partition.partition)
@@ -139,11 +157,13 @@ impl Native {
         });
         // The broker gives up on its replicas before we give up on it, so that we hear why.
         let request = ProduceRequest::default()
+            .with_transactional_id(transaction.map(|(id, _)| TransactionalId(id.to_owned().into())))
             .with_acks(ACKS_ALL)
             .with_timeout_ms(saturate(self.cluster.settings().request_timeout.as_millis() * 3 / 4))
             .with_topic_data(topics.collect());
         let by_id = writes.iter().all(|write| !write.target.topic_id.is_nil());
-        let (answer, version) = self.send(broker, &request, by_id, Duration::ZERO).await?;
+        let newest = newest(by_id).min(transaction.map_or(i16::MAX, |(_, newest)| newest));
+        let (answer, version) = self.send(broker, &request, newest, Duration::ZERO).await?;
         let found: BTreeMap<Key<'_>, _> = (answer.responses.iter())
             .flat_map(|topic| topic.partition_responses.iter().map(move |result| (topic, result)))
             .map(|(topic, result)| ((topic.topic_id, topic.name.as_str(), result.index), result))
@@ -195,8 +215,6 @@ impl Engine for Native {
     }
 
     fn produce<'a>(&'a self, broker: i32, writes: &'a [Write]) -> BoxFuture<'a, Vec<Result<()>>> {
-        Box::pin(async move {
-            self.try_produce(broker, writes).await.unwrap_or_else(|error| vec![Err(error); writes.len()])
-        })
+        Box::pin(self.produce_in(None, broker, writes))
     }
 }

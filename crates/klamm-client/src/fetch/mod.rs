@@ -56,7 +56,7 @@ impl Fetcher {
     }
 
     /// As [`open`](Self::open), for a partition that seldom gets a record. It is polled apart from the others, since a
-    /// broker looks at every partition of a poll before it answers for any.
+    /// broker looks at every partition of a poll before it answers for any. Only its committed records are read.
     pub fn open_quiet(&self, partition: TopicPartition, topic_id: Uuid, position: Position) -> Feed {
         self.open_feed(Target { partition, topic_id }, position, Traffic::Rare)
     }
@@ -64,7 +64,7 @@ impl Fetcher {
     /// As [`open`](Self::open), for offsets that the partition is known to have reached. Nothing is fetched past them,
     /// and what retention takes meanwhile is [`Event::Lost`], whatever `klamm.hold.on.data.loss` says.
     ///
-    /// It shares no request with endless feeds, and gets a batch at a time even while they fill the pool.
+    /// It reads only committed records, shares no request with endless feeds, and gets a batch at a time even while they fill the pool.
     pub fn open_range(&self, partition: TopicPartition, topic_id: Uuid, offsets: Range<i64>) -> Feed {
         self.open_feed(Target { partition, topic_id }, Position::at(offsets.start), Traffic::Until(offsets.end))
     }

@@ -25,6 +25,9 @@ use crate::partition::Position;
 const MIN_POLL_GAP: Duration = Duration::from_millis(5);
 const MAX_POLL_GAP: Duration = Duration::from_millis(100);
 
+/// From here on, channels are for klamm's own topics, whose aborted records are never read, whatever `isolation.level` says.
+const FIRST_RARE_CHANNEL: u64 = 1 << 31;
+
 /// Feeds with an end have channels from here on, so that they neither wait for another feed's request nor move it.
 const FIRST_BOUNDED_CHANNEL: u64 = 1 << 32;
 
@@ -125,7 +128,7 @@ impl Planner {
         let taken: BTreeSet<u64> = twins.map(|twin| twin.channel).collect();
         let mut channels = match traffic {
             Traffic::Usual => 0..,
-            Traffic::Rare => 1..,
+            Traffic::Rare => FIRST_RARE_CHANNEL..,
             Traffic::Until(end) => {
                 stream.until = Some(end);
                 FIRST_BOUNDED_CHANNEL..
@@ -316,7 +319,8 @@ impl Planner {
             streams.push((*id, stream.position));
         }
         let (max_bytes, wait) = (reserved.bytes().max(1), kind.wait(self.settings.fetch_max_wait));
-        let fetch = Fetch { broker: route.0, reads, max_bytes, partition_bytes: share, wait };
+        let is_committed = self.settings.read_committed || route.1 >= FIRST_RARE_CHANNEL;
+        let fetch = Fetch { broker: route.0, reads, max_bytes, partition_bytes: share, wait, is_committed };
         Job { kind, fetch, streams, route, ticket, sent: now, _reserved: reserved }
     }
 

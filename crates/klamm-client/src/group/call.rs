@@ -15,12 +15,12 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::assign::Counts;
-use super::link::{Link, has_moved};
 use super::rules::Rules;
 use super::wire::text;
 use crate::backoff::Backoff;
 use crate::cluster::Cluster;
 use crate::connection::Connection;
+use crate::coordinator::{Link, has_moved};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The least time that a call gets. With less, a busy coordinator would look like a dead one.

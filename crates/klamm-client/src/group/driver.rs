@@ -5,17 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::call::{Answer, BACKOFF, exchange};
-use super::link::Link;
 use super::machine::{ConnectionRole, Machine, Output};
 use super::member::Command;
 use super::rules::Rules;
-use super::{Event, Events, Member, Release};
+use super::{Event, Events, Member, Release, Standing};
 use crate::cluster::Cluster;
+use crate::coordinator::Link;
 use crate::error::{Error, Result};
 
 /// Callers wait when this many commands are unread, which is never for long.
@@ -31,13 +32,15 @@ pub(super) fn spawn(cluster: &Cluster, rules: Rules) -> (Member, Events, oneshot
     let (events, event_receiver) = mpsc::channel(EVENTS);
     let (trouble, trouble_receiver) = watch::channel(None);
     let (admit, admission) = oneshot::channel();
-    let link = || Link::new(cluster, &rules.group);
-    let member = Member { commands: command_sender, trouble: trouble_receiver, reader: link() };
+    let link = || Link::to_group(cluster, &rules.group);
+    let standing = Arc::new(Mutex::new(Standing { instance_id: rules.instance_id.clone(), ..Standing::default() }));
+    let member =
+        Member { commands: command_sender, trouble: trouble_receiver, standing: standing.clone(), reader: link() };
     let lines = ConnectionRole::BOTH.map(|_| Line { link: link(), call: None });
     let (cluster, env) = (cluster.clone(), cluster.env());
     env.spawn_io(async move {
         let machine = Machine::new(rules.clone(), cluster.env().random(), Instant::now());
-        Driver { cluster, rules, machine, lines, events, trouble, admit: Some(admit), release: None }
+        Driver { cluster, rules, machine, lines, events, trouble, standing, admit: Some(admit), release: None }
             .run(commands)
             .await;
     });
@@ -57,6 +60,7 @@ struct Driver {
     lines: [Line; 2],
     events: mpsc::Sender<Event>,
     trouble: watch::Sender<Option<Error>>,
+    standing: Arc<Mutex<Standing>>,
     admit: Option<oneshot::Sender<Result<()>>>,
     release: Option<oneshot::Receiver<()>>,
 }
@@ -69,6 +73,7 @@ impl Driver {
         loop {
             let now = Instant::now();
             self.machine.tick(now);
+            self.machine.show_standing(&mut self.standing.lock());
             self.start_calls(now);
             if !self.deliver() || self.machine.has_ended() {
                 return;
@@ -107,7 +112,7 @@ impl Driver {
         for (role, line) in ConnectionRole::BOTH.into_iter().zip(&mut self.lines) {
             // The broker answers a connection in order, so an abandoned call takes its connection with it.
             if line.call.is_some() && !self.machine.awaits(role) {
-                *line = Line { link: Link::new(&self.cluster, &self.rules.group), call: None };
+                *line = Line { link: Link::to_group(&self.cluster, &self.rules.group), call: None };
             }
             if let Some(call) = self.machine.next_call(now, role) {
                 line.call = Some(Box::pin(exchange(line.link.clone(), self.rules.clone(), call)));

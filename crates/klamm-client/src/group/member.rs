@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::link::Link;
 use super::offsets;
-use super::tenure::{Commit, Committed, Tenure};
+use super::tenure::{Commit, Committed, Standing, Tenure};
+use crate::coordinator::Link;
 use crate::error::{Error, ErrorKind, Result};
 use crate::partition::TopicPartition;
 
@@ -50,6 +51,7 @@ pub(super) enum Command {
 pub struct Member {
     pub(super) commands: mpsc::Sender<Command>,
     pub(super) trouble: watch::Receiver<Option<Error>>,
+    pub(super) standing: Arc<Mutex<Standing>>,
     pub(super) reader: Arc<Link>,
 }
 
@@ -70,6 +72,19 @@ impl Member {
         let (reply, results) = oneshot::channel();
         let _ = self.commands.send(Command::Commit(commits, reply)).await;
         results.await.unwrap_or_else(|_| vec![Err(ended()); count])
+    }
+
+    /// Whether this tenure lasts, as far as the member knows.
+    pub fn holds(&self, tenure: u64) -> bool {
+        self.standing.lock().tenures.contains(&tenure)
+    }
+
+    pub(crate) fn standing(&self) -> Standing {
+        self.standing.lock().clone()
+    }
+
+    pub(crate) fn group(&self) -> &Arc<str> {
+        &self.reader.key
     }
 
     /// Ends every tenure and tells the coordinator, if that takes no more than a few seconds.

@@ -6,7 +6,6 @@
 mod assign;
 mod call;
 mod driver;
-mod link;
 mod machine;
 mod member;
 mod offsets;
@@ -21,7 +20,9 @@ use std::time::Duration;
 pub use self::member::{Event, Events, Member, Release};
 pub use self::offsets::committed_offsets;
 use self::rules::{Rules, START_LIMIT};
+pub(crate) use self::tenure::Standing;
 pub use self::tenure::{Commit, Committed, Tenure};
+pub(crate) use self::wire::{by_topic, millis, text};
 use crate::cluster::Cluster;
 use crate::config::{Assignor, GroupProtocol};
 use crate::error::{Error, ErrorKind, Result};

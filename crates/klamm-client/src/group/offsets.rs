@@ -10,11 +10,11 @@ use kafka_protocol::messages::offset_fetch_request::{
 use tokio::time::Instant;
 
 use super::call::{BACKOFF, is_loud};
-use super::link::{Link, has_moved};
 use super::rules::START_LIMIT;
 use super::tenure::Committed;
 use super::wire::{by_topic, text};
 use crate::cluster::Cluster;
+use crate::coordinator::{Link, has_moved};
 use crate::error::{Error, ErrorKind, Result};
 use crate::partition::{Position, TopicPartition};
 
@@ -25,7 +25,7 @@ pub async fn committed_offsets(
     partitions: &[TopicPartition],
 ) -> Result<Vec<Option<Committed>>> {
     let deadline = Instant::now() + START_LIMIT;
-    read(&Link::new(cluster, &group.into()), partitions, || Instant::now() < deadline).await
+    read(&Link::to_group(cluster, &group.into()), partitions, || Instant::now() < deadline).await
 }
 
 /// Reads positions, and retries errors that pass while `is_patient`.
@@ -48,7 +48,7 @@ pub(super) async fn read(
         }
         failures += 1;
         if is_loud(failures) {
-            tracing::warn!(group = %link.group, "{error}; trying again");
+            tracing::warn!(group = %link.key, "{error}; trying again");
         }
         tokio::time::sleep(link.cluster.env().jitter(BACKOFF.after(failures))).await;
     }
@@ -67,17 +67,17 @@ async fn read_once(link: &Link, partitions: &[TopicPartition]) -> Result<Vec<Opt
     if version >= 8 {
         let topic =
             |(name, indexes)| OffsetFetchRequestTopics::default().with_name(name).with_partition_indexes(indexes);
-        let group = OffsetFetchRequestGroup::default().with_group_id(text(&link.group).into());
+        let group = OffsetFetchRequestGroup::default().with_group_id(text(&link.key).into());
         request.groups = vec![group.with_topics(Some(topics.map(topic).collect()))];
     } else {
         let topic =
             |(name, indexes)| OffsetFetchRequestTopic::default().with_name(name).with_partition_indexes(indexes);
-        request.group_id = text(&link.group).into();
+        request.group_id = text(&link.key).into();
         request.topics = Some(topics.map(topic).collect());
     }
     let response = connection.send(&request).await?;
 
-    let group = &link.group;
+    let group = &link.key;
     let code = response.groups.first().map_or(response.error_code, |group| group.error_code);
     Error::check(code, format_args!("read the offsets of group {group}"))?;
     // The two layouts have the same fields in different types.

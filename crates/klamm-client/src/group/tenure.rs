@@ -1,5 +1,8 @@
 //! What a member owns, and the positions that it may store for it.
 
+use std::collections::BTreeSet;
+
+use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use crate::partition::{Position, TopicPartition};
@@ -35,4 +38,13 @@ pub struct Committed {
     pub position: Position,
     /// What was stored beside it.
     pub metadata: String,
+}
+
+/// What lets a transaction commit offsets: the member, its last generation that was not in doubt, and its live tenures.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Standing {
+    pub member: StrBytes,
+    pub generation: i32,
+    pub instance_id: Option<String>,
+    pub tenures: BTreeSet<u64>,
 }

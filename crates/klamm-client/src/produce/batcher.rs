@@ -2,13 +2,15 @@
 
 use crate::batch::{BatchBuilder, Compression};
 use crate::budget::Pool;
+use crate::cluster::Cluster;
+use crate::engine::Engine;
 use crate::env::Env;
 use crate::partition::TopicPartition;
 
 /// A request's size unless `max.request.size` is set. Azure Event Hubs cuts the connection at 1,046,528 bytes.
 const DEFAULT_REQUEST_BYTES: usize = 1_000_000;
 
-/// The most that a request adds to its batches, besides its client id, and that each batch adds besides its topic's name.
+/// The most that a request adds to its batches, besides its ids, and that each batch adds besides its topic's name.
 const REQUEST_OVERHEAD: usize = 64;
 const WRITE_OVERHEAD: usize = 48;
 
@@ -19,15 +21,31 @@ pub(super) struct Batcher {
     pub strongest: Compression,
     /// `max.request.size`, if it was set.
     pub request_limit: Option<usize>,
-    pub client_id_bytes: usize,
+    /// The length of the client id, and of any transactional id.
+    pub id_bytes: usize,
+    pub is_transactional: bool,
     pub pool: Pool,
     pub env: Env,
 }
 
 impl Batcher {
+    pub fn new(cluster: &Cluster, engine: &dyn Engine, pool: &Pool, transactional_id: Option<&str>) -> Self {
+        let settings = cluster.settings();
+        Self {
+            builder: BatchBuilder::new(),
+            codec: engine.codec(settings.compression),
+            strongest: engine.codec(Compression::Zstd),
+            request_limit: settings.request_bytes,
+            id_bytes: settings.client_id.len() + transactional_id.map_or(0, str::len),
+            is_transactional: transactional_id.is_some(),
+            pool: pool.clone(),
+            env: cluster.env().clone(),
+        }
+    }
+
     /// The room in a request for its batches, as [`wire_bytes`] counts them.
     pub fn request_room(&self) -> usize {
-        self.request_limit.unwrap_or(DEFAULT_REQUEST_BYTES).saturating_sub(REQUEST_OVERHEAD + self.client_id_bytes)
+        self.request_limit.unwrap_or(DEFAULT_REQUEST_BYTES).saturating_sub(REQUEST_OVERHEAD + self.id_bytes)
     }
 
     /// The broker does not take `refused`. Every broker that takes any codec takes gzip.

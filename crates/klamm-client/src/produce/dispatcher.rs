@@ -11,7 +11,7 @@ use super::Destination;
 use super::batcher::{Batcher, wire_bytes};
 use super::identity::Identities;
 use super::outlet::Outlet;
-use super::writer::{Place, Source};
+use super::queue::{Place, Source};
 use crate::batch::Sequence;
 use crate::cluster::Topic;
 use crate::engine::{Target, Write};
@@ -99,7 +99,7 @@ impl Dispatcher {
             let count = topic.partitions.len() as i32;
             for (&(_, partition), outlet) in self.outlets.range_mut((number, 0)..=(number, i32::MAX)) {
                 outlet.setbacks.hurry();
-                if partition >= count {
+                if partition >= count && !self.batcher.is_transactional {
                     displaced
                         .extend(outlet.reset().into_iter().filter_map(|source| source.relocate(partition % count)));
                 } else if recreated {
@@ -112,10 +112,23 @@ impl Dispatcher {
         displaced.into_iter().for_each(|source| self.enlist(source));
     }
 
+    /// Between transactions: drops what was being written, and starts every sequence anew under this identity.
+    pub(super) fn start_over(&mut self, identity: Sequence) {
+        self.outlets.values_mut().for_each(Outlet::start_over);
+        self.active.clear();
+        self.in_flight.clear();
+        self.identities.pin(identity);
+    }
+
+    pub(super) fn destination(&self, number: usize) -> &Destination {
+        &self.topics[number].destination
+    }
+
     pub(super) fn enlist(&mut self, source: Source) {
         let (number, partition) = source.place;
         let Some(Known { destination, .. }) = self.topics.get(number) else { return };
-        if partition >= destination.partitions() {
+        // A transaction has named its partitions. One that is gone fails it, and the next finds another.
+        if partition >= destination.partitions() && !self.batcher.is_transactional {
             let moved = source.relocate(partition % destination.partitions());
             return moved.into_iter().for_each(|source| self.enlist(source));
         }
@@ -136,7 +149,7 @@ impl Dispatcher {
             if outlet.ready_at(now) == Some(now) {
                 match leader(&self.topics[place.0], &outlet.partition) {
                     Err(error) => {
-                        outlet.fail(&error, &self.batcher.env, now);
+                        outlet.fail(&error, &self.batcher, now);
                         plan.refresh = true;
                     }
                     Ok((broker, topic_id)) => {
@@ -206,7 +219,7 @@ impl Dispatcher {
                 for place in &self.active {
                     let Some(outlet) = self.outlets.get_mut(place) else { continue };
                     if !matches!(outlet.numbering.next(&mut self.identities), Ok(Some(_))) {
-                        outlet.fail(&error, &self.batcher.env, now);
+                        outlet.fail(&error, &self.batcher, now);
                     }
                 }
                 self.identities.wanted = false;

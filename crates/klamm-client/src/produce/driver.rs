@@ -10,7 +10,6 @@ use tokio::time::{Instant, sleep_until};
 use super::batcher::Batcher;
 use super::dispatcher::Dispatcher;
 use super::writer::Mailbox;
-use crate::batch::{BatchBuilder, Compression};
 use crate::budget::Pool;
 use crate::cluster::Cluster;
 use crate::engine::Engine;
@@ -23,16 +22,7 @@ pub(super) async fn run(
     mut gone: oneshot::Receiver<()>,
 ) {
     let engine = &*engine;
-    let (codec, strongest) = (engine.codec(cluster.settings().compression), engine.codec(Compression::Zstd));
-    let mut dispatcher = Dispatcher::new(Batcher {
-        builder: BatchBuilder::new(),
-        codec,
-        strongest,
-        request_limit: cluster.settings().request_bytes,
-        client_id_bytes: cluster.settings().client_id.len(),
-        pool,
-        env: cluster.env().clone(),
-    });
+    let mut dispatcher = Dispatcher::new(Batcher::new(&cluster, engine, &pool, None));
     let mut changes = cluster.changes();
     let (mut requests, mut refreshes, mut identities) =
         (FuturesUnordered::new(), FuturesUnordered::new(), FuturesUnordered::new());

@@ -2,6 +2,8 @@
 //!
 //! Each [`Writer`] queues its records by partition. One task owns every partition's sequence, seals what is queued into
 //! batches, and keeps one batch in flight for each. What arrives during a request forms the next, so nothing lingers.
+//!
+//! A [`Transactor`] writes the same way, but only what a [`Staging`] has gathered, one whole transaction at a time.
 
 mod backlog;
 mod batcher;
@@ -11,6 +13,8 @@ mod driver;
 mod identity;
 mod outgoing;
 mod outlet;
+mod queue;
+mod transaction;
 mod writer;
 
 use std::sync::Arc;
@@ -20,8 +24,10 @@ use tokio::time::{Instant, sleep_until};
 
 pub use self::destination::Destination;
 pub use self::outgoing::Outgoing;
+pub use self::queue::Refusal;
+pub use self::transaction::{Aborted, Part, Staging, Stagings, Transactor, check_transactions, transactional_id};
+pub use self::writer::Writer;
 use self::writer::{Mail, Mailbox, TaskHandle};
-pub use self::writer::{Refusal, Writer};
 use crate::admin;
 use crate::batch::Sequence;
 use crate::budget::Budget;

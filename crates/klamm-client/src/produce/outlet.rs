@@ -8,11 +8,10 @@ use tokio::time::Instant;
 
 use super::batcher::{Batcher, wire_bytes};
 use super::identity::{Identities, Numbering};
-use super::writer::Source;
+use super::queue::Source;
 use crate::batch::{BatchBuilder, BatchHeader, Compression, HEADER_BYTES, RawBatch, Sequence};
 use crate::budget::Lease;
 use crate::engine::Setbacks;
-use crate::env::Env;
 use crate::error::{Error, ErrorKind, Result};
 use crate::partition::TopicPartition;
 
@@ -111,7 +110,7 @@ impl Outlet {
             let sequence = match self.numbering.next(identities) {
                 Ok(sequence) => sequence?,
                 Err(error) => {
-                    self.fail(&error.about(&self.partition), &batcher.env, now);
+                    self.fail(&error.about(&self.partition), batcher, now);
                     return None;
                 }
             };
@@ -164,7 +163,7 @@ impl Outlet {
         if plain_bytes > BATCH_BYTES {
             *builder = BatchBuilder::new();
         }
-        let header = BatchHeader { sequence, ..batch.header() };
+        let header = BatchHeader { sequence, transactional: batcher.is_transactional, ..batch.header() };
         let _lease = batcher.pool.charge(batch.bytes().len());
         Some(Sealed { batch: batch.with_header(header), plain_bytes, parts, in_doubt: false, _lease })
     }
@@ -172,7 +171,6 @@ impl Outlet {
     /// Takes in the broker's answer to the sealed batch.
     pub(super) fn answered(&mut self, outcome: Result<()>, pinned: bool, batcher: &mut Batcher, now: Instant) {
         let Some(sealed) = &mut self.sealed else { return };
-        let env = &batcher.env;
         let error = match outcome {
             Err(error) if error.code() != Some(DuplicateSequenceNumber) => error,
             _ => return self.acknowledged(),
@@ -189,16 +187,16 @@ impl Outlet {
                 self.unseal();
                 self.numbering.abandon();
                 // This is routine after an idle day, so it counts as a failure that passes.
-                self.fail(&Error::new(ErrorKind::Network, error), env, now);
+                self.fail(&Error::new(ErrorKind::Network, error), batcher, now);
             }
             // These are decided before anything is appended.
             Some(TopicAuthorizationFailed | NotEnoughReplicas | UnknownTopicId) if !sealed.in_doubt => {
                 self.unseal();
-                self.fail(&error, env, now);
+                self.fail(&error, batcher, now);
             }
             _ => {
                 sealed.in_doubt = true;
-                self.fail(&error, env, now);
+                self.fail(&error, batcher, now);
             }
         }
     }
@@ -267,6 +265,11 @@ impl Outlet {
         sealed.parts.into_iter().rev().for_each(|(waiting, _)| self.waiting.push_front(waiting));
     }
 
+    /// Forgets all but what it has learned of the broker's limit.
+    pub(super) fn start_over(&mut self) {
+        *self = Self { caution: self.caution, ..Self::new(self.partition.clone(), self.max_bytes) };
+    }
+
     /// The topic was recreated: forgets the batch and the sequence, and gives up every source.
     pub(super) fn reset(&mut self) -> Vec<Source> {
         self.unseal();
@@ -276,10 +279,10 @@ impl Outlet {
         self.waiting.drain(..).map(|waiting| waiting.source).collect()
     }
 
-    /// The partition cannot be written now.
-    pub(super) fn fail(&mut self, error: &Error, env: &Env, now: Instant) {
+    /// The partition cannot be written now. A transaction is told at once, since others wait for it.
+    pub(super) fn fail(&mut self, error: &Error, batcher: &Batcher, now: Instant) {
         self.waiting.retain(|waiting| waiting.source.read(|_| ()).is_some());
-        if self.setbacks.fail(error, now, |pause| env.jitter(pause)) {
+        if self.setbacks.fail(error, now, |pause| batcher.env.jitter(pause)) || batcher.is_transactional {
             let sealed = self.sealed.iter().flat_map(|sealed| &sealed.parts).map(|(waiting, _)| waiting);
             sealed.chain(&self.waiting).for_each(|waiting| waiting.source.fail(error));
         }

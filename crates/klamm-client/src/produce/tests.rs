@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::batcher::Batcher;
 use super::dispatcher::{Dispatcher, Request};
 use super::identity::{Identities, Numbering};
-use super::writer::Queue;
+use super::queue::Queue;
 use super::*;
 use crate::batch::{BatchBuilder, Compression, HeaderBuf, RawBatch};
 use crate::budget::Pool;
@@ -76,7 +76,8 @@ impl World {
             codec: Compression::None,
             strongest: Compression::Zstd,
             request_limit: None,
-            client_id_bytes: 0,
+            id_bytes: 0,
+            is_transactional: false,
             pool: pool.clone(),
             env,
         };

@@ -103,7 +103,7 @@ impl Ledger {
     }
 
     async fn read(&mut self, topic: String) -> Result<bool> {
-        let now = self.client.extent(&topic).await?;
+        let now = self.client.whole_extent(&topic).await?;
         let before = self.topics.get(&topic).and_then(Option::as_ref);
         let changed = now.as_ref() != before;
         self.has_lost_topic |= before.is_some_and(|before| now.as_ref().is_none_or(|now| now.id != before.id));

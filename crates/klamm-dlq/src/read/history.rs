@@ -114,7 +114,7 @@ impl Histories {
         }
         let mut words = Arc::default();
         for ledger in self.ledgers.clone() {
-            let Some(extent) = self.dlq.client.extent(&ledger).await? else { continue };
+            let Some(extent) = self.dlq.client.whole_extent(&ledger).await? else { continue };
             let mut reader = Reader::new(&self.dlq.client, extent, Order::Any);
             while let Some(stored) = reader.next().await? {
                 self.add_entry(stored.record(), &mut words);

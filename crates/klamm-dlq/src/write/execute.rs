@@ -21,6 +21,8 @@ const WRITING_PER_COUNTING: u32 = 4;
 pub enum Progress {
     /// It has the lock, and begins to write.
     Locked,
+    /// It has no transactions, and sends letters to another topic. If it is killed, some can be sent twice.
+    Unprotected,
     /// It has written this letter. The broker may not have it yet.
     Wrote(LetterId),
     /// The ledger is known to have this many letters.
@@ -60,6 +62,9 @@ impl Dlq {
     ) -> Result<Report> {
         let mut run = self.start(job).await?;
         tell(Progress::Locked);
+        if !run.is_transactional() && matches!(&job.verb, Verb::Redrive(redrive) if redrive.to.is_some()) {
+            tell(Progress::Unprotected);
+        }
         let written = tokio::select! {
             biased;
             () = stop => None,

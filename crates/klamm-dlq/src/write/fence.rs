@@ -1,4 +1,4 @@
-//! Closes the books of a run that was killed.
+//! Closes the books of a run that had no transactions, and was killed.
 //!
 //! Its last write may still be in a socket or a broker's queue, and would land after the next run has read the ledger.
 //! So a run leaves its producer id with the lock before it writes, and takes it away when all is acknowledged. A run that
@@ -16,7 +16,7 @@ use klamm_client::error::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use crate::client::extent;
+use crate::client::Client;
 use crate::format::{Action, Envelope, RecordBuilder};
 
 /// The last version of Produce that names a topic and not its id.
@@ -45,10 +45,11 @@ impl Intent {
         format!("{}{}", Self::PREFIX, serde_json::json!(self))
     }
 
-    pub async fn fence(&self, cluster: &Cluster) -> Result<()> {
+    pub async fn fence(&self, client: &Client) -> Result<()> {
+        let cluster = &client.cluster;
         let marker = self.marker(cluster.env().now_ms());
         for ledger in &self.ledgers {
-            for partition in 0..extent(cluster, ledger).await?.map_or(0, |extent| extent.ranges.len()) {
+            for partition in 0..client.extent(ledger).await?.map_or(0, |extent| extent.ranges.len()) {
                 let deadline = Instant::now() + RETRY_FOR;
                 while let Err(error) = append(cluster, ledger, partition, &marker).await {
                     if !error.is_retriable() || Instant::now() > deadline {

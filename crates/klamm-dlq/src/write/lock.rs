@@ -24,6 +24,11 @@ const WAIT: Duration = Duration::from_secs(10);
 /// How long the coordinator may take over one answer or one rebalance.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// The group of a DLQ's lock, which is also the transactional id of its runs.
+pub fn lock_name(dlq: &str) -> String {
+    format!("{dlq}.redrive")
+}
+
 pub(super) struct Lock {
     member: Member,
     tenure: Tenure,
@@ -35,7 +40,7 @@ impl Lock {
     pub async fn take(cluster: &Cluster, dlq: &str) -> Result<Self> {
         let options = Options { session_timeout: Some(SESSION), classic: Some(Assignor::CooperativeSticky) };
         let start = Instant::now();
-        let (member, mut events) = group::join(cluster, &format!("{dlq}.redrive"), &[dlq.into()], options).await?;
+        let (member, mut events) = group::join(cluster, &lock_name(dlq), &[dlq.into()], options).await?;
         // Only an assignment without partition 0 shows that there is a holder. Until then the group may just be slow.
         let mut is_held = false;
         let error = loop {
@@ -70,8 +75,7 @@ impl Lock {
 
     /// Leaves word for the next holder. It succeeds only while the lock is held.
     pub async fn write(&self, metadata: String) -> Result<()> {
-        let Tenure { id: tenure, partition, .. } = self.tenure.clone();
-        let commit = self.member.commit(vec![Commit { tenure, partition, position: Position::at(0), metadata }]);
+        let commit = self.member.commit(vec![self.commit(metadata)]);
         match timeout(PATIENCE, commit).await.map_err(|_| silent())?.pop() {
             Some(Ok(())) => Ok(()),
             Some(Err(error)) if error.kind() == ErrorKind::Authorization => Err(error.into()),
@@ -79,8 +83,18 @@ impl Lock {
         }
     }
 
+    /// What the coordinator takes only from this [member](Self::member), and only while it holds the lock.
+    pub fn commit(&self, metadata: String) -> Commit {
+        let Tenure { id: tenure, partition, .. } = self.tenure.clone();
+        Commit { tenure, partition, position: Position::at(0), metadata }
+    }
+
+    pub fn member(&self) -> &Member {
+        &self.member
+    }
+
     pub fn check(&self) -> Result<()> {
-        if self.alive.is_closed() { Err(self.lost_error()) } else { Ok(()) }
+        if self.alive.is_closed() || !self.member.holds(self.tenure.id) { Err(self.lost_error()) } else { Ok(()) }
     }
 
     pub async fn lost(&mut self) -> Error {

@@ -2,35 +2,31 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
 
 use klamm_client::batch::{HeaderBuf, RecordRef};
 use klamm_client::error::{Error as KafkaError, ErrorKind};
-use klamm_client::produce::{Destination, Outgoing, Producer, Writer};
-use tokio::time::{Instant, sleep, sleep_until};
+use klamm_client::produce::{Destination, Outgoing, Producer, Transactor};
+use tokio::time::{Instant, sleep_until};
 
+use super::atomic::Atomic;
 use super::fence::Intent;
-use super::lock::Lock;
+use super::lock::{Lock, lock_name};
 use super::outcomes::Copies;
 use super::pace::Pace;
+use super::stepwise::Stepwise;
 use super::{Job, Outcome, Outcomes, Selection, Signature, Tally};
 use crate::client::{Client, Dlq};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::{Action, Envelope, LetterId, RecordBuilder, name};
 use crate::ledger::Key;
 use crate::letter::{Facts, Format, Letter};
 use crate::topics::{self, Role, Shape};
 
-/// The most that is unacknowledged at once. With `--to`, it is also the most that a kill can send twice.
+/// The most that is unsettled at once. With `--to` and no transactions, the letters are the most that a kill can send twice.
 const CHUNK_LETTERS: usize = 1000;
 const CHUNK_BYTES: usize = 4 << 20;
-
-/// How old the proof of the lock may be at a write. A process that was frozen has not yet heard that it lost it.
-const PROOF_LASTS: Duration = Duration::from_millis(500);
-
-/// How long a write may go on failing for a reason that passes.
-const WRITE_PATIENCE: Duration = Duration::from_secs(120);
-const FAULT_CHECK: Duration = Duration::from_millis(250);
+/// About what an entry's own headers take.
+const ENTRY_BYTES: usize = 512;
 
 /// A job under way, which holds the DLQ's lock. End it with [`Run::complete`], or with [`Run::finish`],
 /// after an error too.
@@ -39,30 +35,32 @@ pub struct Run<'a> {
     selection: Selection<'a>,
     client: Client,
     lock: Lock,
-    intent: Intent,
-    proved: Option<Instant>,
     pace: Option<Pace>,
     producer: Producer,
-    writer: Writer,
+    way: Way,
+    ledgers: Vec<String>,
     destinations: BTreeMap<String, Destination>,
     /// The group and retry topic of the last letter, and their builder.
     builder: (String, Option<String>, RecordBuilder),
-    /// The letters and bytes sent since the last flush.
+    /// The letters and bytes sent since they last settled.
     unsettled: (usize, usize),
-    /// The `sent` markers that wait for their copies to be acknowledged.
-    markers: Vec<Marker>,
     written: u64,
     acknowledged: u64,
     copies: Copies,
 }
 
-/// It has a key and a value only where it keeps a repair.
-struct Marker {
-    ledger: Destination,
-    partition: i32,
-    key: Option<Vec<u8>>,
-    value: Option<Vec<u8>>,
-    headers: HeaderBuf,
+enum Way {
+    Atomic(Atomic),
+    Stepwise(Stepwise),
+}
+
+impl Way {
+    fn send(&self, topic: &Destination, partition: i32, record: Outgoing<'_>, letter: u64) {
+        match self {
+            Self::Atomic(atomic) => atomic.send(topic, partition, record, letter),
+            Self::Stepwise(stepwise) => stepwise.writer.send(topic, partition, record, 0),
+        }
+    }
 }
 
 impl Dlq {
@@ -71,13 +69,18 @@ impl Dlq {
         let (selection, client) = (self.select(job)?, self.client.clone());
         let lock = Lock::take(&client.cluster, self.name()).await?;
         let prepare = async {
-            if let Some(interrupted) = Intent::parse(&lock.read().await?) {
-                interrupted.fence(&client.cluster).await?;
-            }
             let producer = Producer::new(&client.cluster, &client.budget)?;
-            Ok((Intent { producer: producer.pin_identity().await?, ledgers: Vec::new() }, producer))
+            // This comes first, since it aborts what a killed run has left open.
+            let way = match Transactor::start(&producer, &lock_name(self.name())).await {
+                Ok(transactor) => Way::Atomic(Atomic::new(transactor, client.cluster.env())),
+                Err(_) => Way::Stepwise(Stepwise::new(&producer).await?),
+            };
+            if let Some(interrupted) = Intent::parse(&lock.read().await?) {
+                interrupted.fence(&client).await?;
+            }
+            Ok((way, producer))
         };
-        let (intent, producer) = match prepare.await {
+        let (way, producer) = match prepare.await {
             Ok(prepared) => prepared,
             Err(error) => {
                 lock.release().await;
@@ -88,15 +91,13 @@ impl Dlq {
             selection,
             client,
             lock,
-            intent,
-            proved: None,
             pace: job.rate.map(Pace::new),
-            writer: producer.writer(),
             producer,
+            way,
+            ledgers: Vec::new(),
             destinations: BTreeMap::new(),
             builder: (String::new(), None, RecordBuilder::new("", None)),
             unsettled: (0, 0),
-            markers: Vec::new(),
             written: 0,
             acknowledged: 0,
             copies: Copies::new(self),
@@ -111,16 +112,19 @@ impl Run<'_> {
     }
 
     pub(super) async fn write_next(&mut self) -> Result<Option<LetterId>> {
-        if self.unsettled.0 >= CHUNK_LETTERS || self.unsettled.1 >= CHUNK_BYTES {
+        let is_full = self.unsettled.0 >= CHUNK_LETTERS && !self.is_transactional();
+        if is_full || self.unsettled.1 >= CHUNK_BYTES {
             self.settle().await?;
         }
         let Some((letter, key)) = self.selection.next_keyed().await? else { return Ok(None) };
         let facts = letter.facts();
         let ledger = self.selection.scan.ledger.topic(facts.retry_topic).to_owned();
-        if !self.intent.ledgers.contains(&ledger) {
+        if !self.ledgers.contains(&ledger) {
             self.create_ledger(&ledger).await?;
-            self.intent.ledgers.push(ledger.clone());
-            self.proved = None;
+            self.ledgers.push(ledger.clone());
+            if let Way::Stepwise(stepwise) = &mut self.way {
+                stepwise.will_write(&ledger);
+            }
         }
         let ledger = self.destination(&ledger).await?;
         let to = match self.selection.redrive().and_then(|redrive| redrive.to.as_deref()) {
@@ -133,7 +137,10 @@ impl Run<'_> {
             self.settle().await?;
             sleep_until(due).await;
         }
-        self.prove().await?;
+        match &mut self.way {
+            Way::Atomic(_) => self.lock.check()?,
+            Way::Stepwise(stepwise) => stepwise.prove(&self.lock).await?,
+        }
         self.send(&letter, key, &facts, ledger, to);
         Ok(Some(letter.id()))
     }
@@ -150,6 +157,12 @@ impl Run<'_> {
     /// How many letters it has written so far.
     pub fn written(&self) -> u64 {
         self.written
+    }
+
+    /// False where the broker, its ACLs or the engine allow no transactions. A kill can then send the last 1,000 records
+    /// of a redrive to [another topic](crate::Redrive::to) twice.
+    pub fn is_transactional(&self) -> bool {
+        matches!(self.way, Way::Atomic(_))
     }
 
     /// When the rate allows the next step.
@@ -204,9 +217,12 @@ impl Run<'_> {
                 (group.into(), facts.retry_topic.map(Into::into), RecordBuilder::new(group, facts.retry_topic));
         }
         let builder = &mut self.builder.2;
+        let number = self.written;
         match (self.selection.redrive(), to) {
             (_, Some(to)) => {
-                send_bare(&self.writer, &to, record, letter, facts, now);
+                send_bare(&to, record, letter, facts, now, |partition, bare| {
+                    self.way.send(&to, partition, bare, number)
+                });
                 let mut headers = HeaderBuf::default();
                 entry.action = Some(Action::Sent);
                 entry.note.get_or_insert_with(|| format!("to {}", to.name()));
@@ -216,62 +232,40 @@ impl Run<'_> {
                 if is_repaired {
                     headers.push(name::SENT_REPAIRED, Some(b"true"));
                 }
-                let [key, value] = [marker.key, marker.value].map(|bytes| bytes.map(Into::into));
-                self.markers.push(Marker { ledger, partition, key, value, headers });
+                let marker = Outgoing { headers: headers.as_headers(), ..marker };
+                match &mut self.way {
+                    Way::Atomic(atomic) => atomic.send(&ledger, partition, marker, number),
+                    Way::Stepwise(stepwise) => stepwise.send_later(ledger, partition, marker),
+                }
             }
             (Some(_), None) => {
                 (entry.action, entry.redrives) = (Some(Action::Redrive), facts.redrives.saturating_add(1));
-                self.writer.send(&ledger, partition, builder.entry(Some(record), &entry, now), 0);
+                self.way.send(&ledger, partition, builder.entry(Some(record), &entry, now), number);
                 self.copies.keys.push(key);
             }
             (None, None) => {
                 entry.action = Some(Action::Discard);
-                self.writer.send(&ledger, partition, builder.entry(None, &entry, now), 0);
+                self.way.send(&ledger, partition, builder.entry(None, &entry, now), number);
             }
         }
         let bytes = [record.key, record.value, Some(record.headers.encoded())].into_iter().flatten().map(<[u8]>::len);
-        self.unsettled = (self.unsettled.0 + 1, self.unsettled.1 + bytes.sum::<usize>());
+        self.unsettled = (self.unsettled.0 + 1, self.unsettled.1 + ENTRY_BYTES + bytes.sum::<usize>());
         self.written += 1;
     }
 
     /// Waits for what was written to be acknowledged. Cancel-safe.
     pub(super) async fn settle(&mut self) -> Result<()> {
-        self.flush().await?;
-        if !self.markers.is_empty() {
-            self.prove().await?;
-            let timestamp = self.client.cluster.env().now_ms();
-            for Marker { ledger, partition, key, value, headers } in self.markers.drain(..) {
-                let marker = Outgoing {
-                    timestamp,
-                    key: key.as_deref(),
-                    value: value.as_deref(),
-                    headers: headers.as_headers(),
-                    ..Outgoing::default()
-                };
-                self.writer.send(&ledger, partition, marker, 0);
+        match &mut self.way {
+            Way::Atomic(atomic) => {
+                let settled = atomic.settle(&self.lock).await;
+                self.acknowledged = atomic.first_pending().unwrap_or(self.written);
+                settled?;
             }
-            self.flush().await?;
+            Way::Stepwise(stepwise) => stepwise.settle(&mut self.lock).await?,
         }
         self.unsettled = (0, 0);
         self.acknowledged = self.written;
         Ok(())
-    }
-
-    async fn flush(&mut self) -> Result<()> {
-        tokio::select! {
-            biased;
-            flushed = flush(&self.writer) => flushed.or_else(|error| self.lock.check().and(Err(error))),
-            lost = self.lock.lost() => Err(lost),
-        }
-    }
-
-    async fn prove(&mut self) -> Result<()> {
-        let now = Instant::now();
-        if self.proved.is_none_or(|proved| now - proved > PROOF_LASTS) {
-            self.lock.write(self.intent.metadata()).await?;
-            self.proved = Some(now);
-        }
-        self.lock.check()
     }
 
     async fn destination(&mut self, topic: &str) -> Result<Destination> {
@@ -306,8 +300,15 @@ impl fmt::Debug for Run<'_> {
     }
 }
 
-/// Writes the record as it was at first, for a topic on which the format's headers mean nothing.
-fn send_bare(writer: &Writer, to: &Destination, record: RecordRef<'_>, letter: &Letter, facts: &Facts<'_>, now: i64) {
+/// Gives `send` a partition and the record as it was at first, for a topic on which the format's headers mean nothing.
+fn send_bare(
+    to: &Destination,
+    record: RecordRef<'_>,
+    letter: &Letter,
+    facts: &Facts<'_>,
+    now: i64,
+    send: impl FnOnce(i32, Outgoing<'_>),
+) {
     let partition = match (&facts.origin, record.key) {
         (Some(origin), _) if *origin.topic == *to.name() && origin.partition >= 0 => origin.partition,
         (_, Some(key)) => to.partition_for(key),
@@ -320,20 +321,5 @@ fn send_bare(writer: &Writer, to: &Destination, record: RecordRef<'_>, letter: &
         headers.push(name::REDRIVES, Some(itoa::Buffer::new().format(facts.redrives.saturating_add(1)).as_bytes()));
     }
     let (key, value, headers) = (record.key, record.value, headers.as_headers());
-    writer.send(to, partition, Outgoing { timestamp: now, key, value, headers, ..Outgoing::default() }, 0);
-}
-
-/// The producer never gives up on a record. An operator would rather be told.
-pub(crate) async fn flush(writer: &Writer) -> Result<()> {
-    let deadline = Instant::now() + WRITE_PATIENCE;
-    loop {
-        tokio::select! {
-            biased;
-            () = writer.flush() => return Ok(()),
-            () = sleep(FAULT_CHECK) => match writer.fault() {
-                Some(fault) if !fault.is_retriable() || Instant::now() > deadline => return Err(Error::Kafka(fault)),
-                _ => {}
-            },
-        }
-    }
+    send(partition, Outgoing { timestamp: now, key, value, headers, ..Outgoing::default() });
 }

@@ -5,7 +5,7 @@ use klamm_client::partition::TopicPartition;
 use klamm_client::produce::Producer;
 
 use super::Signature;
-use super::run::flush;
+use super::patience::flush;
 use crate::client::{Client, Extent};
 use crate::error::{Error, Result};
 use crate::format::{Action, Envelope, LetterId, Origin, RecordBuilder};

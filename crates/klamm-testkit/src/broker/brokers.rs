@@ -1,7 +1,8 @@
 //! What the brokers of one cluster share.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use kafka_protocol::ResponseError;
 use klamm_client::env::Env;
@@ -10,9 +11,10 @@ use tokio::sync::Notify;
 use uuid::Uuid;
 
 use super::refusal::Refusal;
-use super::restrictions::Restrictions;
+use super::restrictions::{Restriction, Restrictions};
 use super::settings::Settings;
 use super::topics::{Topic, Topics};
+use super::transactions::{Host, Member, Producer, Transactions};
 use crate::coordinator::Coordinator;
 use crate::intercept::Interceptor;
 use crate::rule::Rules;
@@ -27,11 +29,12 @@ pub(crate) struct Brokers {
     pub(crate) interceptor: Interceptor,
     pub(crate) topics: Arc<Mutex<Topics>>,
     pub(crate) coordinator: Coordinator,
+    pub(crate) transactions: Transactions,
     pub(crate) restrictions: Restrictions,
     /// Told of each change to the topics, before any client can learn of it.
     pub(crate) watchers: Rules<(), ()>,
     pub(super) cluster_id: String,
-    pub(super) next_producer_id: AtomicI64,
+    next_producer_id: AtomicI64,
     /// Wakes long polls.
     pub(super) changed: Notify,
 }
@@ -46,6 +49,7 @@ impl Brokers {
             coordinator: Coordinator::new(env.clone(), Arc::new(describe)),
             cluster_id: format!("klamm-{:016x}", env.random()),
             interceptor: Interceptor::default(),
+            transactions: Transactions::default(),
             restrictions: Restrictions::default(),
             watchers: Rules::default(),
             next_producer_id: AtomicI64::default(),
@@ -95,5 +99,35 @@ impl Brokers {
         self.change(|topics| topics.remove(name))?;
         self.coordinator.topic_deleted(name);
         Ok(())
+    }
+}
+
+impl Host for Brokers {
+    fn admit(&self) -> Result<(), ResponseError> {
+        let is_refused = self.restrictions.has(Restriction::NoTransactionalIds);
+        if is_refused { Err(ResponseError::TransactionalIdAuthorizationFailed) } else { Ok(()) }
+    }
+
+    fn new_producer_id(&self) -> i64 {
+        self.next_producer_id.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// The offsets come last, so that a test which has seen them can read the records.
+    fn conclude(&self, members: BTreeSet<Member>, (id, epoch): Producer, is_commit: bool) {
+        let now_ms = self.env.now_ms();
+        self.change(|topics| {
+            for member in &members {
+                if let Member::Partition(name, index) = member
+                    && let Ok(log) = topics.get(name).and_then(|topic| topic.log(*index))
+                {
+                    log.mark(id, epoch, is_commit, now_ms);
+                }
+            }
+        });
+        for member in &members {
+            if let Member::Group(group) = member {
+                self.coordinator.conclude(group, id, is_commit);
+            }
+        }
     }
 }

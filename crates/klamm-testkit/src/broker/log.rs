@@ -1,10 +1,11 @@
 //! One partition: its batches, its leaders and its producers.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::ResponseError;
-use klamm_client::batch::{RawBatch, split};
+use klamm_client::batch::{BatchBuilder, BatchHeader, Compression, Headers, RawBatch, Sequence, split};
 
 use crate::Message;
 
@@ -19,6 +20,10 @@ pub(crate) struct Log {
     /// Where each leader epoch began; the epoch is the index.
     epochs: Vec<i64>,
     producers: BTreeMap<i64, Producer>,
+    /// By producer id, the first offset of its open transaction, and the timestamp of its last write.
+    pub(crate) open: BTreeMap<i64, (i64, i64)>,
+    /// Each aborted transaction's producer id, and its offsets up to its marker.
+    aborted: Vec<(i64, Range<i64>)>,
 }
 
 struct Producer {
@@ -34,7 +39,16 @@ struct Written {
 
 impl Log {
     pub(crate) fn new(leader: i32) -> Self {
-        Self { leader, start: 0, end: 0, batches: VecDeque::new(), epochs: vec![0], producers: BTreeMap::new() }
+        Self {
+            leader,
+            start: 0,
+            end: 0,
+            batches: VecDeque::new(),
+            epochs: vec![0],
+            producers: BTreeMap::new(),
+            open: BTreeMap::new(),
+            aborted: Vec::new(),
+        }
     }
 
     pub(crate) fn epoch(&self) -> i32 {
@@ -91,7 +105,51 @@ impl Log {
             }
             producer.recent.push_back(Written { first, next, offset: self.end });
         }
+        if batch.header().transactional {
+            self.open.entry(sequence.producer_id).or_insert((self.end, 0)).1 = batch.max_timestamp();
+        }
         Ok(self.append(batch))
+    }
+
+    /// Ends a producer's transaction with a marker, after which no older epoch can write.
+    pub(crate) fn mark(&mut self, producer_id: i64, epoch: i16, is_commit: bool, now_ms: i64) {
+        if self.producers.get(&producer_id).is_none_or(|producer| producer.epoch < epoch) {
+            self.producers.insert(producer_id, Producer { epoch, recent: [].into() });
+        }
+        if let Some((first, _)) = self.open.remove(&producer_id).filter(|_| !is_commit) {
+            self.aborted.push((producer_id, first..self.end));
+        }
+        // The key is a version and the marker's type, and the value a version and the coordinator's epoch.
+        let mut builder = BatchBuilder::new();
+        builder.push(now_ms, Some(&[0, 0, 0, is_commit.into()]), Some(&[0; 6]), Headers::default());
+        let marker = builder.finish(Compression::None);
+        let sequence = Sequence { producer_id, producer_epoch: epoch, first: -1 };
+        let header = BatchHeader { sequence, transactional: true, control: true, ..marker.header() };
+        self.append(&marker.with_header(header));
+    }
+
+    /// The last stable offset: where the oldest open transaction begins.
+    pub(crate) fn stable(&self) -> i64 {
+        self.open.values().map(|(first, _)| *first).fold(self.end, i64::min).max(self.start)
+    }
+
+    /// The producer id and first offset of each aborted transaction that reaches `offset` or lies past it.
+    pub(crate) fn aborted_from(&self, offset: i64) -> impl Iterator<Item = (i64, i64)> {
+        let first = self.aborted.partition_point(|(_, offsets)| offsets.end < offset);
+        self.aborted[first..].iter().map(|(producer_id, offsets)| (*producer_id, offsets.start))
+    }
+
+    /// The batches from `offset` on that a `read_committed` reader takes records from.
+    pub(crate) fn committed_from(&self, offset: i64) -> impl Iterator<Item = &RawBatch> {
+        let stable = self.stable();
+        self.batches_from(offset).take_while(move |batch| batch.base_offset() < stable).filter(|batch| {
+            let BatchHeader { sequence, base_offset, control, transactional, .. } = batch.header();
+            let is_aborted = || {
+                let mut later = self.aborted_from(base_offset);
+                later.any(|(producer_id, first)| producer_id == sequence.producer_id && first <= base_offset)
+            };
+            !(control || (transactional && is_aborted()))
+        })
     }
 
     /// Gives a batch its offset and epoch. The CRC covers neither, so a corrupt batch stays corrupt.
@@ -109,17 +167,19 @@ impl Log {
         self.batches.range(self.batches.partition_point(|batch| batch.next_offset() <= offset)..)
     }
 
-    /// The records from `offset` on, as those of `partition`.
+    /// The committed records from `offset` on, as those of `partition`.
     pub(crate) fn messages_from(&self, partition: i32, offset: i64) -> impl Iterator<Item = Message> {
         let unpack = move |batch| Message::unpack(partition, batch).expect("the log holds sound batches");
-        self.batches_from(offset).flat_map(unpack).filter(move |message| message.offset >= offset)
+        self.committed_from(offset).flat_map(unpack).filter(move |message| message.offset >= offset)
     }
 
-    /// At most `limit` bytes, which may end within a batch, as Kafka's do. A first batch over the limit is given whole
+    /// At most `limit` bytes from these offsets, which may end within a batch, as Kafka's do. A first batch over the limit is given whole
     /// if `at_least_one`, and else not at all.
-    pub(crate) fn read(&self, offset: i64, limit: usize, at_least_one: bool) -> Bytes {
+    pub(crate) fn read(&self, offsets: Range<i64>, limit: usize, at_least_one: bool) -> Bytes {
         let mut records = BytesMut::new();
-        for batch in self.batches_from(offset).map(RawBatch::bytes) {
+        for batch in
+            self.batches_from(offsets.start).take_while(|it| it.base_offset() < offsets.end).map(RawBatch::bytes)
+        {
             let room = limit - records.len();
             if batch.len() > room && records.is_empty() {
                 return if at_least_one { batch.clone() } else { Bytes::new() };
@@ -149,6 +209,8 @@ impl Log {
             self.end = lost.base_offset();
         }
         self.start = self.start.min(self.end);
+        self.open.retain(|_, (first, _)| *first < self.end);
+        self.aborted.retain(|(_, offsets)| offsets.end < self.end);
         self.epochs.iter_mut().for_each(|start| *start = self.end.min(*start));
         self.producers.values_mut().for_each(|producer| producer.recent.retain(|written| written.offset < self.end));
         self.elect(self.leader);

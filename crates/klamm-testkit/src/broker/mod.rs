@@ -7,6 +7,7 @@ mod refusal;
 mod restrictions;
 mod settings;
 mod topics;
+mod transactions;
 
 use std::sync::Arc;
 

@@ -1,6 +1,7 @@
 //! What hosted services refuse, and Apache Kafka does not.
 
 use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::messages::ApiKey;
 use klamm_client::batch::Compression;
 use parking_lot::Mutex;
 
@@ -26,6 +27,12 @@ pub enum Restriction {
     CappedConfig(&'static str, i64),
     /// A leader cannot say where an earlier leader's epoch ended.
     NoEpochHistory,
+    /// The requests of transactions are not offered to new connections, and close one that sends them.
+    NoTransactions,
+    /// Nobody may use a transactional id, as where no ACL allows one.
+    NoTransactionalIds,
+    /// Transactions use the protocol of Kafka 3, as on a cluster whose `transaction.version` was never raised.
+    TransactionVersion1,
 }
 
 #[derive(Default)]
@@ -38,6 +45,18 @@ impl Restrictions {
 
     pub(crate) fn has(&self, restriction: Restriction) -> bool {
         self.0.lock().contains(&restriction)
+    }
+
+    /// Whether the request with this API key is not served.
+    pub(crate) fn withholds(&self, key: i16) -> bool {
+        use ApiKey::*;
+        match ApiKey::try_from(key) {
+            Ok(DescribeConfigs) => self.has(Restriction::NoDescribeConfigs),
+            Ok(AddPartitionsToTxn | AddOffsetsToTxn | TxnOffsetCommit | EndTxn | DescribeProducers) => {
+                self.has(Restriction::NoTransactions)
+            }
+            _ => false,
+        }
     }
 
     pub(crate) fn admits_request(&self, bytes: usize) -> bool {

@@ -8,6 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::copies::Copies;
 use super::history::Place;
+use super::once::Traces;
 use super::{History, Report};
 use crate::broker::Brokers;
 use crate::{Api, Cluster, Message, Request, Rule};
@@ -34,14 +35,23 @@ struct Books {
     /// How far each partition of each topic has been read.
     read: BTreeMap<String, Vec<i64>>,
     copies: BTreeMap<(String, i32), Copies>,
+    /// Kept only for a pipeline that is exactly once.
+    traces: Option<Traces>,
 }
 
 impl Cluster {
     /// Watches how `group` consumes `topic`. Call it before the pipeline starts.
     pub fn audit(&self, group: &str, topic: &str, history: &History) -> Audit {
         let (outputs, read, copies) = Default::default();
-        let mut books =
-            Books { group: group.into(), topic: topic.into(), history: history.clone(), outputs, read, copies };
+        let mut books = Books {
+            group: group.into(),
+            topic: topic.into(),
+            history: history.clone(),
+            outputs,
+            read,
+            copies,
+            traces: None,
+        };
         books.read(&self.brokers);
         let books = Arc::new(Mutex::new(books));
         let (for_writes, for_commits, brokers) = (books.clone(), books.clone(), self.brokers.clone());
@@ -66,6 +76,14 @@ impl Audit {
         self
     }
 
+    /// For a pipeline with `exactly_once`: no output, dead letter, parked copy or ledger entry may be there twice.
+    ///
+    /// Two outputs of one record are the same if their topic, key and value are.
+    pub fn exactly_once(self) -> Self {
+        self.books.lock().traces = Some(Traces::default());
+        self
+    }
+
     /// Waits up to `patience` for the group to commit every record and every copy, then judges the run so far.
     ///
     /// Call it when the faults have stopped.
@@ -87,10 +105,17 @@ impl Audit {
             let name = format!("{topic}[{partition}]");
             report.violations.extend(copies.judge(&name, committed(topic, *partition), &books.history));
         }
+        report.violations.extend(books.traces.iter().flat_map(Traces::judge));
         report
     }
 
     fn has_caught_up(&self) -> bool {
+        let brokers = &*self.cluster.brokers;
+        brokers.transactions.expire(brokers);
+        // An open transaction hides what others have committed behind it.
+        if brokers.topics.lock().iter().flat_map(|(_, topic)| &topic.partitions).any(|log| log.stable() < log.end) {
+            return false;
+        }
         let books = self.books.lock();
         let reached =
             |topic, partition, end| self.cluster.committed(&books.group, topic, partition).unwrap_or(0) >= end;
@@ -111,7 +136,7 @@ impl Books {
             read.resize(topic.partitions.len(), 0);
             for ((partition, log), from) in (0..).zip(&topic.partitions).zip(&mut read) {
                 log.messages_from(partition, log.start.max(*from)).for_each(|message| self.note(name, &message));
-                *from = log.end;
+                *from = log.stable();
             }
             self.read.insert(name.into(), read);
         }
@@ -122,7 +147,9 @@ impl Books {
             self.history.sent(message.partition, message.offset, message.key.as_deref());
         } else if let Some((partition, offset)) = self.outputs.get(topic).map(|origin| origin(message)) {
             self.history.handled(partition, offset);
+            self.traces.iter_mut().for_each(|traces| traces.output((partition, offset), topic, message));
         } else if let Some(origin) = self.origin(message) {
+            self.traces.iter_mut().for_each(|traces| traces.entry(origin, topic, message));
             match message.header_text("dlq.action") {
                 None => return self.history.dead_lettered(origin.0, origin.1),
                 Some("park") => self.history.settled(origin),
@@ -146,6 +173,7 @@ impl Books {
         Some((header("dlq.original.partition")?.parse().ok()?, header("dlq.original.offset")?.parse().ok()?))
     }
 
+    /// A transaction's offsets are not checked here, since they count only together with its records.
     fn observe(&mut self, request: &Request) {
         if request.api() != Api::OffsetCommit || request.group() != Some(&self.group) {
             return;

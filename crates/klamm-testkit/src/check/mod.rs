@@ -4,6 +4,7 @@
 mod audit;
 mod copies;
 mod history;
+mod once;
 mod report;
 
 pub use self::audit::Audit;

@@ -17,6 +17,8 @@ pub enum Guarantee {
     Blame,
     /// The group commits the end of every partition.
     Progress,
+    /// With [`Audit::exactly_once`](crate::Audit::exactly_once): a record ends once for each time that it was sent or redriven.
+    Once,
 }
 
 /// A record for which a guarantee did not hold.
@@ -56,7 +58,7 @@ pub struct Report {
     pub handled: u64,
     /// Records that have a dead letter.
     pub dead_lettered: u64,
-    /// Times that a record was handled again. Delivery is at least once, so these break nothing.
+    /// Times that a record was handled again. By themselves these break nothing: see [`Guarantee::Once`].
     pub duplicates: u64,
 }
 

@@ -34,7 +34,7 @@ impl Drop for Panics {
             let mut letters = (0..).zip(&topic.partitions).flat_map(|(partition, log)| {
                 let from = seen.get(&(name.to_owned(), partition)).map_or(log.start, |end| log.start.max(*end));
                 // A topic's records are all letters or none is, and a source topic can be long.
-                let messages = log.batches_from(from).map_while(move |batch| Message::unpack(partition, batch).ok());
+                let messages = log.committed_from(from).map_while(move |batch| Message::unpack(partition, batch).ok());
                 messages
                     .flatten()
                     .filter(move |it| it.offset >= from)

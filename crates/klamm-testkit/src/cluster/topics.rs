@@ -58,11 +58,12 @@ impl Cluster {
         self.change_topic(topic, |topic| Ok(topic.log(partition)?.append(&batch)))
     }
 
-    /// A topic's records, by partition and offset. A topic that does not exist has none.
+    /// A topic's records as a `read_committed` reader sees them, by partition and offset. A topic that does not exist has none.
     pub fn records(&self, topic: &str) -> Vec<Message> {
+        self.brokers.transactions.expire(&*self.brokers);
         let (mut topics, mut messages) = (self.brokers.topics.lock(), Vec::new());
         for (partition, log) in (0..).zip(topics.get(topic).into_iter().flat_map(|topic| &topic.partitions)) {
-            self.panics.note_read(topic, partition, log.end);
+            self.panics.note_read(topic, partition, log.stable());
             messages.extend(log.messages_from(partition, log.start));
         }
         messages

@@ -172,6 +172,12 @@ impl Classic {
         if self.state == State::AwaitingLeader { Err(RebalanceInProgress) } else { Ok(()) }
     }
 
+    /// Unlike a plain commit, one in a transaction renews no session, and need not wait for the leader.
+    pub fn may_commit_in_transaction(&mut self, id: &StrBytes, instance: &Instance, generation: i32) -> Outcome {
+        self.identify(id, instance)?;
+        if generation == self.generation { Ok(()) } else { Err(IllegalGeneration) }
+    }
+
     pub fn leave(&mut self, now: Instant, id: &StrBytes) -> Outcome {
         if !self.offered.remove(id) {
             self.members.remove(id).ok_or(UnknownMemberId)?.dismiss(UnknownMemberId);

@@ -125,16 +125,44 @@ impl Coordinator {
                 (true, _) => group.consumers.may_commit(member, generation),
                 (false, _) => group.classic.may_commit(now, member, &request.group_instance_id, generation),
             };
-            group.offsets.commit(&request, allowed, &self.topics)
+            group.offsets.commit(&request, None, allowed, &self.topics)
         })
+    }
+
+    /// Keeps offsets until this producer's transaction ends. As in Kafka, a request that names no member is not checked.
+    pub fn offset_commit_in(
+        &self,
+        producer_id: i64,
+        request: &OffsetCommitRequest,
+        allowed: Outcome,
+    ) -> OffsetCommitResponse {
+        self.with(&request.group_id, |group, _| {
+            let member = &request.member_id;
+            let generation = request.generation_id_or_member_epoch;
+            let allowed = allowed.and_then(|()| match group.classic.is_empty() {
+                _ if generation < 0 && member.is_empty() => Ok(()),
+                true => group.consumers.may_commit(member, generation).map_err(|error| match error {
+                    ResponseError::StaleMemberEpoch => ResponseError::IllegalGeneration,
+                    error => error,
+                }),
+                false => group.classic.may_commit_in_transaction(member, &request.group_instance_id, generation),
+            });
+            group.offsets.commit(request, Some(producer_id), allowed, &self.topics)
+        })
+    }
+
+    /// This producer's transaction has ended.
+    pub fn conclude(&self, group: &str, producer_id: i64, is_commit: bool) {
+        self.with(group, |group, _| group.offsets.conclude(producer_id, is_commit));
     }
 
     pub fn offset_fetch(&self, request: OffsetFetchRequest, version: i16) -> OffsetFetchResponse {
         if version < 8 {
             return self.with(&request.group_id, |group, _| group.offsets.fetch(&request));
         }
-        let groups =
-            request.groups.iter().map(|asked| self.with(&asked.group_id, |group, _| group.offsets.fetch_group(asked)));
+        let groups = request.groups.iter().map(|asked| {
+            self.with(&asked.group_id, |group, _| group.offsets.fetch_group(asked, request.require_stable))
+        });
         OffsetFetchResponse::default().with_groups(groups.collect())
     }
 

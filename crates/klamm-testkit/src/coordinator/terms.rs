@@ -10,7 +10,7 @@ use uuid::Uuid;
 /// Gives a topic's id and partition count. It is called under the coordinator's lock.
 pub(crate) type Topics = Arc<dyn Fn(&str) -> Option<(Uuid, i32)> + Send + Sync>;
 
-pub(super) type Outcome<T = ()> = Result<T, ResponseError>;
+pub(crate) type Outcome<T = ()> = Result<T, ResponseError>;
 
 pub(super) type Instance = Option<StrBytes>;
 

@@ -32,6 +32,9 @@ pub enum Action {
     /// In a Produce or Fetch, this topic fails with this error code, and the broker serves the others.
     /// Any other request passes.
     TopicError(String, i16),
+    /// The broker gets this request in its place.
+    #[doc(hidden)]
+    Replace(Box<Request>),
     /// Maps the response's frame.
     #[doc(hidden)]
     Rewrite(Box<dyn FnOnce(Bytes) -> io::Result<Bytes> + Send>),
@@ -46,6 +49,12 @@ impl Action {
     pub fn answer<R: kafka_protocol::protocol::Request>(request: &Request, response: &R::Response) -> Self {
         let frame = request.reply(response).expect("the response suits the request's version");
         Self::Respond([&(frame.len() as u32).to_be_bytes(), &frame[..]].concat().into())
+    }
+
+    /// Gives the broker `request` with another body.
+    #[doc(hidden)]
+    pub fn replace(request: &Request, body: &impl kafka_protocol::protocol::Request) -> Self {
+        Self::Replace(Box::new(request.with_body(body).expect("the body suits the request's version")))
     }
 
     /// Lets the broker answer `request`, and edits its response.
@@ -72,6 +81,7 @@ impl fmt::Debug for Action {
             Self::CutResponse => f.write_str("CutResponse"),
             Self::Error(code) => write!(f, "Error({code})"),
             Self::TopicError(topic, code) => write!(f, "TopicError({topic:?}, {code})"),
+            Self::Replace(request) => write!(f, "Replace({request:?})"),
             Self::Rewrite(_) => f.write_str("Rewrite(..)"),
             Self::Respond(_) => f.write_str("Respond(..)"),
         }

@@ -128,6 +128,7 @@ impl Interceptor {
             Action::CutResponse => return backend.call(request).await.map(|_| false),
             Action::Error(code) => Some(refuse::request(request, code)?),
             Action::TopicError(topic, code) => refuse::topic(request, &topic, code, backend).await?,
+            Action::Replace(other) => backend.call(&other).await?,
             Action::Rewrite(rewrite) => backend.call(request).await?.map(rewrite).transpose()?,
             Action::Respond(bytes) => return socket.write_all(&bytes).await.map(|()| true),
         };

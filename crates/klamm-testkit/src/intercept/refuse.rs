@@ -47,6 +47,10 @@ pub(super) fn request(request: &Request, code: i16) -> io::Result<Bytes> {
         Api::LeaveGroup => request.reply(&LeaveGroupResponse::default().with_error_code(code)),
         Api::ConsumerGroupHeartbeat => request.reply(&ConsumerGroupHeartbeatResponse::default().with_error_code(code)),
         Api::InitProducerId => request.reply(&InitProducerIdResponse::default().with_error_code(code)),
+        Api::AddPartitionsToTxn => request.reply(&add_partitions(request.typed()?, code)),
+        Api::AddOffsetsToTxn => request.reply(&AddOffsetsToTxnResponse::default().with_error_code(code)),
+        Api::TxnOffsetCommit => request.reply(&txn_offset_commit(request.typed()?, code)),
+        Api::EndTxn => request.reply(&EndTxnResponse::default().with_error_code(code)),
         Api::ApiVersions => request.reply(&ApiVersionsResponse::default().with_error_code(code)),
         Api::Metadata => request.reply(&MetadataResponse::default().with_error_code(code)),
         api => Err(invalid(format!("Action::Error does not cover {api:?}; use Action::Cut"))),
@@ -120,6 +124,26 @@ fn offset_commit(request: OffsetCommitRequest, code: i16) -> OffsetCommitRespons
         OffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
     });
     OffsetCommitResponse::default().with_topics(topics.collect())
+}
+
+fn add_partitions(request: AddPartitionsToTxnRequest, code: i16) -> AddPartitionsToTxnResponse {
+    use add_partitions_to_txn_response::*;
+    let refused = AddPartitionsToTxnPartitionResult::default().with_partition_error_code(code);
+    let topics = request.v3_and_below_topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|&index| refused.clone().with_partition_index(index));
+        AddPartitionsToTxnTopicResult::default().with_results_by_partition(partitions.collect()).with_name(topic.name)
+    });
+    AddPartitionsToTxnResponse::default().with_results_by_topic_v3_and_below(topics.collect())
+}
+
+fn txn_offset_commit(request: TxnOffsetCommitRequest, code: i16) -> TxnOffsetCommitResponse {
+    use txn_offset_commit_response::*;
+    let refused = TxnOffsetCommitResponsePartition::default().with_error_code(code);
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|p| refused.clone().with_partition_index(p.partition_index));
+        TxnOffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
+    });
+    TxnOffsetCommitResponse::default().with_topics(topics.collect())
 }
 
 fn offset_fetch(request: OffsetFetchRequest, code: i16) -> OffsetFetchResponse {

@@ -38,7 +38,8 @@ macro_rules! apis {
 apis! {
     Produce Fetch ListOffsets Metadata OffsetCommit OffsetFetch FindCoordinator JoinGroup Heartbeat LeaveGroup SyncGroup
     DescribeGroups ListGroups ApiVersions CreateTopics DeleteTopics DeleteRecords InitProducerId OffsetForLeaderEpoch
-    DescribeConfigs CreatePartitions IncrementalAlterConfigs ConsumerGroupHeartbeat
+    DescribeConfigs CreatePartitions IncrementalAlterConfigs ConsumerGroupHeartbeat AddPartitionsToTxn AddOffsetsToTxn
+    TxnOffsetCommit EndTxn DescribeProducers
 }
 
 /// A request on its way to a broker.
@@ -106,6 +107,13 @@ impl Request {
                 }
                 group = Some(commit.group_id.0);
             }
+            Api::TxnOffsetCommit => {
+                let commit = self.typed::<TxnOffsetCommitRequest>()?;
+                for t in &commit.topics {
+                    add(&t.name, nil, &mut t.partitions.iter().map(|p| (p.partition_index, Some(p.committed_offset))));
+                }
+                group = Some(commit.group_id.0);
+            }
             Api::OffsetFetch => {
                 let fetch = self.typed::<OffsetFetchRequest>()?;
                 let old = fetch.topics.iter().flatten().map(|t| (&t.name, &t.partition_indexes));
@@ -117,7 +125,7 @@ impl Request {
             }
             Api::FindCoordinator => {
                 let find = self.typed::<FindCoordinatorRequest>()?;
-                group = Some(find.coordinator_keys.into_iter().next().unwrap_or(find.key));
+                group = (find.key_type == 0).then(|| find.coordinator_keys.into_iter().next().unwrap_or(find.key));
             }
             Api::JoinGroup => group = Some(self.typed::<JoinGroupRequest>()?.group_id.0),
             Api::SyncGroup => group = Some(self.typed::<SyncGroupRequest>()?.group_id.0),
@@ -155,7 +163,7 @@ impl Request {
         self.group.as_deref()
     }
 
-    /// The partitions that a Produce, Fetch, ListOffsets, OffsetCommit or OffsetFetch names.
+    /// The partitions that a Produce, Fetch, ListOffsets, OffsetCommit, TxnOffsetCommit or OffsetFetch names.
     pub fn partitions(&self) -> Vec<(&str, i32)> {
         self.partitions.iter().map(|named| (&*named.topic, named.partition)).collect()
     }
@@ -170,7 +178,7 @@ impl Request {
         self.topic_id(topic).is_some()
     }
 
-    /// The offset that a Fetch asks for, or an OffsetCommit commits, in this partition.
+    /// The offset that a Fetch asks for, or an OffsetCommit or TxnOffsetCommit commits, in this partition.
     pub fn offset(&self, topic: &str, partition: i32) -> Option<i64> {
         self.find(topic, partition)?.offset
     }

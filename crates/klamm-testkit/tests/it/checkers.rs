@@ -176,3 +176,20 @@ fn a_report_with_a_violation_fails_the_test_and_names_the_record() {
     history.sent(3, 7, None);
     history.report().assert_kept();
 }
+
+#[tokio::test(start_paused = true)]
+async fn exactly_once_allows_one_end_for_each_time_that_a_record_was_sent_or_redriven() {
+    let mut consumer = Consumer::new(History::by_partition()).await;
+    consumer.audit = consumer.audit.exactly_once();
+    (1..4).for_each(|offset| consumer.history.blame(0, offset));
+    let output = |offset: i64| consumer.cluster.send("out", [Message::new(offset.to_string())]);
+    let letter = |offset| consumer.write("dlq", "g", offset, None);
+    [0, 0].into_iter().for_each(output);
+    [1, 1, 2, 3].into_iter().for_each(letter);
+    consumer.write("retry", "g", 3, Some("redrive"));
+    [2, 3].into_iter().for_each(output);
+    consumer.commit("t", 4).await;
+    consumer.commit("retry", 1).await;
+    let found = consumer.report().await.violations.into_iter().map(|it| (it.guarantee, it.offset));
+    assert_eq!(Vec::from_iter(found), [(Once, 0), (Once, 1), (Once, 2)]);
+}

@@ -3,10 +3,10 @@
 use futures_util::future::BoxFuture;
 use klamm_client::cluster::Cluster;
 use klamm_client::error::{Error, Result};
-use klamm_client::group::{Commit, Member};
+use klamm_client::group::Member;
 use klamm_client::produce::{Destination, Outgoing, Producer, Refusal, Writer};
 
-use super::{Queue, Sink};
+use super::{Cut, Queue, Sink};
 
 pub(crate) struct AtLeastOnce {
     pub cluster: Cluster,
@@ -31,8 +31,8 @@ impl Sink for AtLeastOnce {
         self.cluster.cached(topic).is_some()
     }
 
-    fn store(&self, commits: Vec<Commit>) -> BoxFuture<'_, Vec<Result<()>>> {
-        Box::pin(self.member.commit(commits))
+    fn store(&self, cuts: Vec<Cut>) -> BoxFuture<'_, Vec<Result<()>>> {
+        Box::pin(self.member.commit(cuts.into_iter().map(|cut| cut.commit).collect()))
     }
 }
 
@@ -45,7 +45,15 @@ impl Queue for Writer {
         self.lowest_pending()
     }
 
-    fn flush(&self) -> BoxFuture<'_, ()> {
+    fn has_room(&self) -> bool {
+        Writer::has_room(self)
+    }
+
+    fn room(&self, _: i64) -> BoxFuture<'_, ()> {
+        Box::pin(Writer::room(self))
+    }
+
+    fn flush(&self, _: i64) -> BoxFuture<'_, ()> {
         Box::pin(Writer::flush(self))
     }
 

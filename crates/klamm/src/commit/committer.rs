@@ -1,17 +1,25 @@
-//! Cuts the outboxes, and hands the cut to the sink. It never waits for a handler.
+//! Cuts the outboxes, and hands the cut to the sink. It never waits for a handler, and no handler can hold it up.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use klamm_client::backoff::Backoff;
 use klamm_client::env::Env;
-use tokio::sync::Mutex;
-use tokio::time::sleep;
+use klamm_client::partition::TopicPartition;
+use klamm_client::watch;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Outbox, Sink};
+use super::{Cut, Outbox, Sink};
 
+/// Between one caller's requests for a round.
 const BACKOFF: Duration = Duration::from_millis(250);
+/// After rounds that stored nothing, whoever asks.
+const AFTER_FAILURES: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
 
 pub(crate) struct Committer {
     pub sink: Arc<dyn Sink>,
@@ -20,8 +28,18 @@ pub(crate) struct Committer {
     pub failures: Arc<AtomicU64>,
     group: String,
     env: Env,
-    /// Held from the cut until the answer, so that an older cut never overwrites a newer one.
-    turn: Mutex<()>,
+    next: Mutex<Round>,
+    asked: Notify,
+    /// How many rounds have ended, and whether the last one stored all of its cut.
+    ended: watch::Sender<(u64, bool)>,
+}
+
+/// The round that has yet to begin.
+#[derive(Default)]
+struct Round {
+    number: u64,
+    /// The outboxes that somebody waits for.
+    asked: BTreeMap<TopicPartition, Arc<Outbox>>,
 }
 
 impl Committer {
@@ -32,47 +50,81 @@ impl Committer {
             failures: Arc::default(),
             group: group.to_owned(),
             env: env.clone(),
-            turn: Mutex::new(()),
+            next: Mutex::default(),
+            asked: Notify::new(),
+            ended: watch::Sender::new((0, true)),
         }
     }
 
-    /// Commits the open outboxes at each interval. It never returns.
+    /// Commits the open outboxes at each interval, and sooner where somebody waits. It never returns.
     pub async fn keep_committing(&self, open: impl Fn() -> Vec<Arc<Outbox>>) {
+        let mut began = Instant::now();
+        let mut failures = 0u32;
         loop {
-            sleep(self.interval).await;
-            self.commit(&open()).await;
-        }
-    }
-
-    /// Tries until what has changed in these outboxes is stored.
-    pub async fn insist(&self, outboxes: &[Arc<Outbox>]) {
-        while !self.commit(outboxes).await {
-            sleep(self.env.jitter(BACKOFF)).await;
-        }
-    }
-
-    /// Says whether all that had changed is stored.
-    async fn commit(&self, outboxes: &[Arc<Outbox>]) -> bool {
-        let _turn = self.turn.lock().await;
-        let now_ms = self.env.now_ms();
-        let storable = outboxes.iter().filter(|outbox| self.sink.has_topic(&outbox.assigned.partition.topic));
-        let (cut, commits): (Vec<_>, Vec<_>) =
-            storable.filter_map(|outbox| Some((outbox, outbox.cut(now_ms)?))).unzip();
-        if commits.is_empty() {
-            return true;
-        }
-        let results = self.sink.store(commits.clone()).await;
-        let mut failure = None;
-        for ((outbox, commit), result) in cut.into_iter().zip(commits).zip(results) {
-            match result {
-                Ok(()) => outbox.note_stored(commit),
-                Err(error) => failure = Some(error),
+            let is_due = tokio::select! {
+                biased;
+                () = sleep_until(began + self.interval) => true,
+                () = self.sink.wanted() => true,
+                () = self.asked.notified() => false,
+            };
+            let Round { number, asked } = {
+                let mut next = self.next.lock();
+                let number = next.number + 1;
+                std::mem::replace(&mut *next, Round { number, asked: BTreeMap::new() })
+            };
+            if is_due {
+                began = Instant::now();
+            }
+            // What is asked for is open too.
+            let outboxes = if is_due { open() } else { asked.into_values().collect() };
+            let results = self.commit(&outboxes).await;
+            self.ended.send_replace((number + 1, results.iter().all(|is_stored| *is_stored)));
+            failures = if results.is_empty() || results.contains(&true) { 0 } else { failures.saturating_add(1) };
+            if failures > 0 {
+                sleep(self.env.jitter(AFTER_FAILURES.after(failures))).await;
             }
         }
-        if let Some(error) = &failure {
+    }
+
+    /// Waits until no older cut is on its way, and what has changed in these outboxes is stored.
+    pub async fn insist(&self, outboxes: &[Arc<Outbox>]) {
+        loop {
+            let number = {
+                let mut next = self.next.lock();
+                next.asked.extend(outboxes.iter().map(|outbox| (outbox.assigned.partition.clone(), outbox.clone())));
+                next.number
+            };
+            self.asked.notify_one();
+            let mut ended = self.ended.subscribe();
+            let was_whole = ended.wait_for(|(rounds, _)| *rounds > number).await.is_ok_and(|ended| ended.1);
+            if self.cut(outboxes).is_empty() {
+                return;
+            } else if !was_whole {
+                sleep(self.env.jitter(BACKOFF)).await;
+            }
+        }
+    }
+
+    fn cut<'a>(&self, outboxes: &'a [Arc<Outbox>]) -> Vec<(&'a Outbox, Cut)> {
+        let now_ms = self.env.now_ms();
+        let due = outboxes.iter().filter_map(|outbox| Some((&**outbox, outbox.cut(now_ms)?)));
+        due.filter(|(_, cut)| self.sink.has_topic(&cut.commit.partition.topic)).collect()
+    }
+
+    /// Says of each outbox that had changed whether it is stored.
+    async fn commit(&self, outboxes: &[Arc<Outbox>]) -> Vec<bool> {
+        let due = self.cut(outboxes);
+        if due.is_empty() {
+            return Vec::new();
+        }
+        let results = self.sink.store(due.iter().map(|(_, cut)| cut.clone()).collect()).await;
+        if let Some(error) = results.iter().find_map(|result| result.as_ref().err()) {
             self.failures.fetch_add(1, Relaxed);
             tracing::warn!(group = self.group, %error, "a commit failed");
         }
-        failure.is_none()
+        for ((outbox, cut), _) in due.into_iter().zip(&results).filter(|(_, result)| result.is_ok()) {
+            outbox.note_stored(cut.commit);
+        }
+        results.iter().map(Result::is_ok).collect()
     }
 }

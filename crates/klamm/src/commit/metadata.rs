@@ -1,6 +1,7 @@
 //! What a commit's metadata says, as in `klamm:1 starts=3 deaths=1 intent`. A reader passes over words that it does not know.
 
 use std::fmt;
+use std::str::FromStr;
 
 use klamm_dlq::{COMMIT_PREFIX as PREFIX, HoldNote};
 
@@ -14,13 +15,31 @@ pub(crate) fn is_klamms(metadata: &str) -> bool {
 
 /// The source's count of partitions by which a member reads this retry or parked partition, if one says that it does.
 pub(crate) fn claim(metadata: &str) -> Option<usize> {
-    metadata.split(' ').filter(|_| is_klamms(metadata)).find_map(|word| word.strip_prefix("of=")?.parse().ok())
+    number(metadata, "of=")
+}
+
+/// Under `offsets_from`, the offset after the last record that the handler had taken.
+pub(crate) fn handled(metadata: &str) -> Option<i64> {
+    number(metadata, "handled=")
+}
+
+fn number<T: FromStr>(metadata: &str, name: &str) -> Option<T> {
+    metadata.split(' ').filter(|_| is_klamms(metadata)).find_map(|word| word.strip_prefix(name)?.parse().ok())
 }
 
 /// Empty where there is nothing to say.
-pub(crate) fn metadata(starts: Option<Starts>, claim: Option<usize>, hold: Option<HoldNote>) -> String {
-    let words =
-        [starts.map(|it| it.to_string()), claim.map(|count| format!("of={count}")), hold.map(|it| it.to_string())];
+pub(crate) fn metadata(
+    starts: Option<Starts>,
+    claim: Option<usize>,
+    handled: Option<i64>,
+    hold: Option<HoldNote>,
+) -> String {
+    let words = [
+        starts.map(|it| it.to_string()),
+        claim.map(|count| format!("of={count}")),
+        handled.map(|offset| format!("handled={offset}")),
+        hold.map(|it| it.to_string()),
+    ];
     words
         .into_iter()
         .flatten()
@@ -85,8 +104,10 @@ mod tests {
     #[test]
     fn the_stored_form_never_changes() {
         let found = Starts { starts: 3, deaths: 1, intent: true };
-        assert_eq!(metadata(Some(found), None, None), "klamm:1 starts=3 deaths=1 intent");
-        assert_eq!(metadata(None, Some(2), None), "klamm:1 of=2");
+        assert_eq!(metadata(Some(found), None, None, None), "klamm:1 starts=3 deaths=1 intent");
+        assert_eq!(metadata(None, Some(2), None, None), "klamm:1 of=2");
+        assert_eq!(metadata(None, None, Some(7), None), "klamm:1 handled=7");
+        assert_eq!(handled("klamm:1 handled=7 txn=00000000000000ff"), Some(7));
         assert_eq!(["klamm:1 of=2", "klamm:1", "of=2"].map(claim), [Some(2), None, None]);
         assert_eq!(Starts::parse("klamm:1 starts=3 deaths=1 intent"), found);
         assert_eq!(Starts::parse("klamm:1 starts=1 deaths=0 later=x"), Starts { starts: 1, ..Starts::default() });

@@ -8,15 +8,16 @@ use std::time::Duration;
 
 use klamm_client::group::{Commit, Committed};
 use klamm_client::partition::Position;
+use klamm_client::produce::Staging;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Queue, Sink, Starts, is_klamms, metadata};
+use super::{Cut, Queue, Sink, Starts, is_klamms, metadata};
 use crate::assignment::{Assigned, Role};
 use crate::holds::Holds;
 
 /// A commit is stored again this often. Kafka expires those on topics outside the subscription, at the soonest after a
-/// minute, and an older commit that had timed out may yet reach the broker and replace it.
+/// minute. And outside a transaction, an older commit that had timed out may yet reach the broker and replace it.
 const RENEWAL: Duration = Duration::from_secs(20);
 
 /// The alignment keeps the position, which changes with each record, off other feeds' cache lines.
@@ -26,7 +27,7 @@ pub(crate) struct Outbox {
     pub letters: Box<dyn Queue>,
     pub output: Box<dyn Queue>,
     holds: Arc<Holds>,
-    /// Every record before this offset has settled, or will have when its writes are acknowledged.
+    /// Every record before this offset has settled, or will have when its writes are safe.
     passed: AtomicI64,
     is_void: AtomicBool,
     state: Mutex<State>,
@@ -39,6 +40,8 @@ struct State {
     /// Under `quarantine_crashes`: the unclean starts, and the offset that they belong to.
     starts: Option<(Starts, i64)>,
     claim: Option<usize>,
+    /// Under `offsets_from`: the offset after the last record that the handler took.
+    handled: Option<i64>,
 }
 
 /// What the group has stored, and since when.
@@ -63,6 +66,7 @@ impl Outbox {
         let state = State {
             start: start.offset,
             epochs: Epochs::new(start),
+            handled: None,
             stored: found.map(|commit| Stored { commit, at: Instant::now(), is_own: false }),
             starts: None,
             claim: assigned.claim,
@@ -98,19 +102,40 @@ impl Outbox {
         [self.output.first_pending(), self.letters.first_pending()].into_iter().flatten().fold(passed, i64::min)
     }
 
+    pub fn start(&self) -> i64 {
+        self.state.lock().start
+    }
+
     pub fn committed(&self) -> Option<i64> {
         self.state.lock().stored.as_ref().map(|stored| stored.commit.position.offset)
     }
 
     /// The offsets that have been passed and not committed.
     pub fn uncommitted(&self) -> std::ops::Range<i64> {
-        self.committed().unwrap_or_else(|| self.state.lock().start)..self.passed()
+        self.committed().unwrap_or_else(|| self.start())..self.passed()
     }
 
-    /// Waits until every write is acknowledged. A refused output makes a letter, so it comes first.
+    /// Whether its writes are stored together with its position.
+    pub fn is_transactional(&self) -> bool {
+        self.letters.staging().is_some()
+    }
+
+    /// Waits until the records that it has passed are settled. A refused output makes a letter, so it comes first.
     pub async fn flush(&self) {
-        self.output.flush().await;
-        self.letters.flush().await;
+        self.output.flush(self.passed()).await;
+        self.letters.flush(self.passed()).await;
+    }
+
+    /// Before its first record, the feed turns out to start elsewhere.
+    pub fn move_start(&self, start: Position) {
+        let mut state = self.state.lock();
+        state.start = start.offset;
+        state.epochs = Epochs::new(start);
+        self.passed.store(start.offset, Release);
+    }
+
+    pub fn set_handled(&self, next: Option<i64>) {
+        self.state.lock().handled = next;
     }
 
     /// Its offsets no longer mean anything: the tenure was lost, or the log is another. It commits nothing more.
@@ -150,30 +175,33 @@ impl Outbox {
     }
 
     /// What there is to commit now, if anything.
-    pub(super) fn cut(&self, now_ms: i64) -> Option<Commit> {
-        let offset = self.settled();
+    pub(super) fn cut(&self, now_ms: i64) -> Option<Cut> {
         let hold = self.holds.note(now_ms);
         let is_source = self.assigned.role == Role::Source;
         let state = &mut *self.state.lock();
-        state.epochs.forget_before(offset);
+        let settled = self.settled();
+        let stagings = [&self.output, &self.letters].into_iter().filter_map(|queue| queue.staging());
+        let offset = match self.is_transactional() {
+            true => stagings.clone().filter_map(Staging::limit).fold(self.passed(), i64::min),
+            false => settled,
+        };
+        state.epochs.forget_before(settled);
         let starts = state.starts.map(|(starts, at)| if at == offset { starts } else { Starts::default().restarted() });
-        let metadata = metadata(starts, state.claim, hold);
+        let metadata = metadata(starts, state.claim, state.handled, hold);
         let is_due = match &state.stored {
             Some(Stored { commit, at, is_own }) => {
                 // Another program's metadata stays until there is progress to store.
                 let is_reworded = commit.metadata != metadata && (!metadata.is_empty() || is_klamms(&commit.metadata));
-                let is_old = (*is_own || !is_source) && at.elapsed() >= RENEWAL;
-                commit.position.offset != offset || is_reworded || is_old
+                let is_old = (!is_source || (*is_own && !self.is_transactional())) && at.elapsed() >= RENEWAL;
+                commit.position.offset != offset || settled < offset || is_reworded || is_old
             }
             None => offset > 0 || is_source || !metadata.is_empty(),
         };
         let Assigned { tenure, partition, .. } = &self.assigned;
         let position = state.epochs.position(offset);
-        (is_due && !self.is_void()).then(|| Commit {
-            tenure: *tenure,
-            partition: partition.clone(),
-            position,
-            metadata,
+        (is_due && !self.is_void()).then(|| Cut {
+            commit: Commit { tenure: *tenure, partition: partition.clone(), position, metadata },
+            stagings: stagings.cloned().collect(),
         })
     }
 

@@ -1,12 +1,14 @@
-//! Where writes and commits go: to Kafka, or to a test's journal.
+//! Where writes and commits go: to Kafka, with or without transactions, or to a test's journal.
 
 use std::future::{pending, ready};
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use klamm_client::error::{Error, Result};
 use klamm_client::group::Commit;
 use klamm_client::partition::TopicPartition;
-use klamm_client::produce::{Destination, Outgoing, Refusal};
+use klamm_client::produce::{Destination, Outgoing, Refusal, Staging};
+use klamm_client::watch;
 use klamm_dlq::Reason;
 
 use crate::fault::Fault;
@@ -23,11 +25,34 @@ pub(crate) trait Sink: Send + Sync {
     /// Whether a commit on this topic can be stored.
     fn has_topic(&self, topic: &str) -> bool;
 
-    /// Gives a result for each.
-    fn store(&self, commits: Vec<Commit>) -> BoxFuture<'_, Vec<Result<()>>>;
+    /// Gives a result for each. It is not cancelled while the pipeline runs.
+    fn store(&self, cuts: Vec<Cut>) -> BoxFuture<'_, Vec<Result<()>>>;
+
+    /// Waits until no cut from before now can still be stored, unless the group's own order of requests sees to that.
+    fn quiet(&self) -> BoxFuture<'_, ()> {
+        Box::pin(ready(()))
+    }
+
+    /// Resolves when the next cut should not wait for its time.
+    fn wanted(&self) -> BoxFuture<'_, ()> {
+        Box::pin(pending())
+    }
+
+    /// Why no feed's records can be stored at present, for a sink whose writes depend on its commits.
+    fn trouble(&self) -> Option<Arc<watch::Sender<Option<Error>>>> {
+        None
+    }
 
     /// A record has settled.
     fn note(&self, _: &TopicPartition, _offset: i64, _: Outcome<'_>) {}
+}
+
+/// One feed's new position.
+#[derive(Clone)]
+pub(crate) struct Cut {
+    pub commit: Commit,
+    /// Where the writes before that position wait, if they are to be stored with it.
+    pub stagings: Vec<Staging>,
 }
 
 /// How a record has settled.
@@ -44,13 +69,28 @@ pub(crate) trait Queue: Send + Sync {
     /// `offset` is that of the record which it is written for.
     fn send(&self, topic: &Destination, partition: i32, record: Outgoing<'_>, offset: i64);
 
-    /// The first offset whose write is not acknowledged.
+    /// Where its records wait for a transaction, if they do.
+    fn staging(&self) -> Option<&Staging> {
+        None
+    }
+
+    /// The first offset whose write is not safe yet.
     fn first_pending(&self) -> Option<i64> {
         None
     }
 
-    /// Waits until everything is acknowledged.
-    fn flush(&self) -> BoxFuture<'_, ()> {
+    /// Whether the budget lets it take more.
+    fn has_room(&self) -> bool {
+        true
+    }
+
+    /// Waits for room, but no longer than [`flush`](Self::flush) would.
+    fn room(&self, _before: i64) -> BoxFuture<'_, ()> {
+        Box::pin(ready(()))
+    }
+
+    /// Waits until the writes of the records before this offset are safe, and perhaps later ones too.
+    fn flush(&self, _before: i64) -> BoxFuture<'_, ()> {
         Box::pin(ready(()))
     }
 

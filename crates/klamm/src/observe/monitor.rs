@@ -17,7 +17,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::publish::Publisher;
 use crate::partition::{Context, View};
 use crate::throttle::Throttle;
-use crate::{Counts, DeadLetterQueue, Status};
+use crate::{Counts, DeadLetterQueue, Status, Transactions};
 
 /// `serve_metrics` also publishes at each scrape.
 const PUBLISH_INTERVAL: Duration = Duration::from_secs(1);
@@ -30,6 +30,7 @@ pub(crate) struct Monitor {
     throttle: Arc<Throttle>,
     registry: Option<Registry>,
     commit_failures: Arc<AtomicU64>,
+    transactions: Option<Arc<Mutex<Transactions>>>,
     publisher: Mutex<Publisher>,
     state: Mutex<State>,
     opened: watch::Sender<()>,
@@ -67,7 +68,7 @@ pub(super) struct Measured {
 }
 
 impl Monitor {
-    pub fn new(context: &Context) -> Self {
+    pub fn new(context: &Context, transactions: Option<Arc<Mutex<Transactions>>>) -> Self {
         let source = &context.spec.source;
         let retired = source.topics.iter().map(|source| (source.to_string(), Counts::default())).collect();
         Self {
@@ -77,6 +78,7 @@ impl Monitor {
             throttle: context.throttle.clone(),
             registry: context.registry.clone(),
             commit_failures: context.committer.failures.clone(),
+            transactions,
             publisher: Mutex::default(),
             state: Mutex::new(State { retired, ..State::default() }),
             opened: watch::Sender::new(()),
@@ -172,6 +174,7 @@ impl Monitor {
                 .collect(),
             rebalances: state.rebalances,
             commit_failures: self.commit_failures.load(Relaxed),
+            transactions: self.transactions.as_ref().map(|counts| *counts.lock()),
             registry_lookups: lookups
                 .flat_map(|it| [("found", it.found), ("not-found", it.not_found), ("failed", it.failed)])
                 .collect(),

@@ -9,6 +9,7 @@ use klamm_dlq::{Reason, gauges};
 use metrics::describe_histogram;
 
 use super::series::Series;
+use crate::commit::TRANSACTION_TIME;
 use crate::steps::LATENCY;
 use crate::{Counts, DeadLetterQueue, HoldReason, PartitionStatus, Status};
 
@@ -43,6 +44,7 @@ impl Publisher {
 impl Published {
     fn new(recorder: usize, group: &str) -> Self {
         describe_histogram!(LATENCY, "How long calls take. Those under 0.1 ms are sampled.");
+        describe_histogram!(TRANSACTION_TIME, "How long transactions take, with the recovery after an abort.");
         Self { recorder, pipeline: Series::new(&[("group", group)]), topics: BTreeMap::new(), queues: BTreeMap::new() }
     }
 
@@ -82,6 +84,15 @@ impl Published {
 fn write_pipeline(series: &mut Series, status: &Status) {
     series.total(("klamm_rebalances_total", "Rebalances, the first join included."), None, status.rebalances);
     series.total(("klamm_commit_failures_total", "Commits that failed."), None, status.commit_failures);
+    for (outcome, count) in
+        status.transactions.iter().flat_map(|it| [("committed", it.committed), ("aborted", it.aborted)])
+    {
+        series.total(
+            ("klamm_transactions_total", "Transactions, by how they ended."),
+            Some(("outcome", outcome)),
+            count,
+        );
+    }
     for (&outcome, &count) in &status.registry_lookups {
         let metric = ("klamm_registry_lookups_total", "Requests to the schema registry.");
         series.total(metric, Some(("outcome", outcome)), count);
@@ -160,6 +171,7 @@ mod tests {
             dead_letter_queues: Vec::new(),
             rebalances: 1,
             commit_failures: 0,
+            transactions: None,
             registry_lookups: BTreeMap::new(),
             buffered_bytes: 0,
             concurrency_limit: None,

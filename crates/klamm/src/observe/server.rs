@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::monitor::{Life, Monitor};
+use crate::commit::TRANSACTION_TIME;
 use crate::steps::LATENCY;
 use crate::{Error, Status};
 
@@ -29,9 +30,9 @@ const UPKEEP: Duration = Duration::from_secs(5);
 
 /// `None` if the program has a recorder of its own.
 static RECORDER: LazyLock<Option<PrometheusHandle>> = LazyLock::new(|| {
-    let latency = Matcher::Full(LATENCY.to_owned());
-    let recorder =
-        PrometheusBuilder::new().set_buckets_for_metric(latency, LATENCY_BUCKETS).ok()?.install_recorder().ok()?;
+    let [latency, transactions] = [LATENCY, TRANSACTION_TIME].map(|name| Matcher::Full(name.to_owned()));
+    let builder = PrometheusBuilder::new().set_buckets_for_metric(latency, LATENCY_BUCKETS).ok()?;
+    let recorder = builder.set_buckets_for_metric(transactions, LATENCY_BUCKETS).ok()?.install_recorder().ok()?;
     let tidied = recorder.clone();
     Env::default().spawn_io(async move {
         loop {

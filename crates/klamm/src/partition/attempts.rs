@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::calls;
 use super::feed::Feed;
 use super::gate::{Delay, Gate, Stop};
 use super::halves::Halves;
 use super::members::Members;
+use super::{calls, outside};
 use crate::fault::Fault;
 use crate::holds::Closed;
 use crate::policy::{Blame, Decision, Failures, Fate, Witness};
@@ -91,9 +91,10 @@ impl<'a> Attempts<'a> {
                 (Some(Stage::Call(1)), None, Some(answer))
             }
         };
-        while let Some(now) = stage {
+        while let Some(mut now) = stage {
             self.gate.offset = self.members.all[now.member()].input.offset;
             let result = match now {
+                Stage::Call(size) if self.feed.is_stored_outside => Box::pin(self.call_when_safe(size, &mut now)).await,
                 Stage::Wait(index) => Box::pin(self.wait(index)).await,
                 Stage::Steps(index) => self.run_steps(index, prepared.take()).await,
                 Stage::Call(size) => self.call(size, answer.take()).await,
@@ -199,6 +200,16 @@ impl<'a> Attempts<'a> {
             let end = End::Handled(&mut self.runner.effects);
             self.feed.settler.settle(&member.input, end).await.map_err(|Closed| Stop::Closing)?;
         }
+        Ok(())
+    }
+
+    /// As [`call`](Self::call), under `offsets_from`. The call may have to be smaller, which `stage` then shows.
+    async fn call_when_safe(&mut self, size: usize, stage: &mut Stage) -> Result<(), Stop> {
+        let size = size.min(outside::until_safe(self.feed, &mut self.gate, &mut self.members).await?);
+        *stage = Stage::Call(size);
+        let last = self.members.all[self.members.owner(size - 1)].input.offset;
+        self.call(size, None).await?;
+        self.feed.view.outbox.set_handled(Some(last + 1));
         Ok(())
     }
 

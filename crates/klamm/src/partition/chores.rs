@@ -3,6 +3,8 @@
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
+use klamm_client::error::Error;
+use klamm_client::watch;
 
 use super::feed::Feed;
 use super::{refusals, skips};
@@ -18,6 +20,9 @@ pub(super) async fn run(feed: &Feed<'_>) {
     chores.push(Box::pin(obey_resumes(feed)));
     chores.push(Box::pin(skips::watch_ledger(feed)));
     chores.push(Box::pin(hold_on_faults(feed, &*outbox.letters, HoldReason::Dlq)));
+    if let Some(trouble) = feed.context.committer.sink.trouble() {
+        chores.push(Box::pin(hold_on_trouble(feed, trouble.subscribe())));
+    }
     if feed.context.spec.has_output {
         chores.push(Box::pin(hold_on_faults(feed, &*outbox.output, HoldReason::Output)));
         chores.push(Box::pin(refusals::run(feed)));
@@ -39,5 +44,15 @@ async fn hold_on_faults(feed: &Feed<'_>, queue: &dyn Queue, reason: HoldReason) 
         let fault = queue.faulted().await;
         let _held = feed.holds.hold(reason, NO_FETCH | NO_CALL, fault.to_string(), None);
         queue.healed().await;
+    }
+}
+
+/// Holds the feed for as long as no transaction commits.
+async fn hold_on_trouble(feed: &Feed<'_>, mut trouble: watch::Receiver<Option<Error>>) {
+    while let Ok(detail) =
+        trouble.wait_for(Option::is_some).await.map(|error| error.iter().map(Error::to_string).collect())
+    {
+        let _held = feed.holds.hold(HoldReason::Commit, NO_FETCH | NO_CALL, detail, None);
+        let _ = trouble.wait_for(Option::is_none).await.map(drop);
     }
 }

@@ -8,6 +8,7 @@ use super::pause::Pause;
 use super::quarantine::Quarantine;
 use super::turns::Turns;
 use super::view::{Restart, View};
+use crate::assignment::Role;
 use crate::fault::Fault;
 use crate::holds::{Closed, Holds};
 use crate::policy::Recent;
@@ -24,6 +25,8 @@ pub(super) struct Feed<'a> {
     pub recent: Recent<'a>,
     pub pause: Pause,
     pub quarantine: Quarantine,
+    /// Whether the handler stores this feed's position, for `offsets_from`.
+    pub is_stored_outside: bool,
     /// A record waits for a lookup, so those behind it should start theirs.
     pub look_ahead: Notify,
 }
@@ -42,7 +45,7 @@ impl<'a> Feed<'a> {
             holds: &view.holds,
             sink: &*context.committer.sink,
             env: &context.env,
-            outbound: context.budget.outbound(),
+            is_keyed: context.spec.calls_per_partition > 1,
             letters: Letters::new(&context.spec, &view.source, retry_id, &view.outbox, &context.env),
             has_output: false.into(),
             refused: Default::default(),
@@ -56,6 +59,7 @@ impl<'a> Feed<'a> {
             recent: Recent::new(&context.outage, view.assigned().role, &context.spec.policy),
             pause: Pause::default(),
             quarantine,
+            is_stored_outside: context.spec.offsets_from.is_some() && view.assigned().role == Role::Source,
             look_ahead: Notify::new(),
         }
     }

@@ -13,6 +13,7 @@ use super::quarantine::Right;
 use super::turns::Turn;
 use crate::HoldReason;
 use crate::assignment::Role;
+use crate::commit::Queue;
 use crate::fault::Fault;
 use crate::holds::{CLOSING, Held, NO_CALL, NO_FETCH, NO_NEW};
 use crate::throttle::{Class, Permit, Standstill};
@@ -81,6 +82,7 @@ impl<'a> Gate<'a> {
     pub fn is_open(feed: &Feed<'_>) -> bool {
         !feed.holds.any(NO_CALL | NO_NEW | CLOSING)
             && !feed.quarantine.applies()
+            && !feed.is_stored_outside
             && feed.context.throttle.is_open()
             && feed.turns.is_free()
             && feed.settler.has_room()
@@ -140,6 +142,17 @@ impl<'a> Gate<'a> {
             let left = Box::pin(self.feed.quarantine.leave(right, &self.feed.context.committer));
             let _ = self.feed.holds.unless_closing(left).await;
         }
+    }
+
+    /// Gives up the turn and the permit, before a wait that has nothing to do with the downstream.
+    pub async fn step_out(&mut self) {
+        self.permit = None;
+        self.leave().await;
+    }
+
+    /// Waits for the writes of the records before this one.
+    pub async fn until_safe(&self, queue: &dyn Queue) -> Result<(), Stop> {
+        self.unless_held(|| queue.flush(self.offset)).await
     }
 
     /// Waits for leave to make a call, unless it has that.
@@ -275,10 +288,12 @@ impl<'a> Gate<'a> {
 
     async fn until_due(&mut self) -> Result<(), Stop> {
         let Feed { settler, pause, .. } = self.feed;
-        self.wait(self.until_unheld()).await??;
-        if !settler.has_room() {
-            self.wait(settler.room(&*settler.outbox.output)).await?;
-        }
+        self.unless_held(|| async {
+            if !settler.has_room() {
+                settler.room(&*settler.outbox.output, self.offset).await;
+            }
+        })
+        .await?;
         if self.was_refused && self.probe.is_none() {
             self.probe = self.wait(pause.probe()).await?;
         }
@@ -292,6 +307,21 @@ impl<'a> Gate<'a> {
             () = self.feed.holds.until_none(self.obstacles()) => Ok(()),
             () = sleep(GIVE_BACK_AFTER), if !self.has_let_go || self.inside.is_some() => Err(Stop::Held),
         }
+    }
+
+    /// Waits for a future, and starts it anew after each hold.
+    async fn unless_held<F: Future>(&self, start: impl Fn() -> F) -> Result<F::Output, Stop> {
+        self.wait(async {
+            loop {
+                self.until_unheld().await?;
+                tokio::select! {
+                    biased;
+                    () = self.feed.holds.until_any(self.obstacles()) => {}
+                    output = start() => return Ok(output),
+                }
+            }
+        })
+        .await?
     }
 
     /// Waits in the throttle's queue, and steps out of it while the feed is held.
@@ -312,23 +342,10 @@ impl<'a> Gate<'a> {
                 held.iter().for_each(|held| held.set_asked_until(until));
             }
         };
-        let admitted = async {
-            loop {
-                self.until_unheld().await?;
-                tokio::select! {
-                    biased;
-                    () = holds.until_any(self.obstacles()) => {}
-                    permit = throttle.admit(class) => return Ok(permit),
-                }
-            }
-        };
-        self.wait(async {
-            tokio::select! {
-                biased;
-                permit = admitted => permit,
-                permit = show_outage => permit,
-            }
-        })
-        .await?
+        tokio::select! {
+            biased;
+            permit = self.unless_held(|| throttle.admit(class)) => permit,
+            permit = show_outage => permit,
+        }
     }
 }

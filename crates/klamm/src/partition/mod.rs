@@ -17,6 +17,7 @@ mod halves;
 mod in_order;
 mod key_window;
 mod members;
+mod outside;
 mod pause;
 mod quarantine;
 mod reader;
@@ -53,17 +54,19 @@ pub(crate) fn open(
         let quarantine = Quarantine::new(context, &view, &opened);
         let log = context.logs.open(&opened.assigned, opened.start);
         view.holds.attach(log.control());
-        (view, quarantine, log)
+        (view, quarantine, log, opened)
     };
     let feeds: Vec<_> = feeds.into_iter().map(open).collect();
     let views: Vec<_> = feeds.iter().map(|(view, ..)| view.clone()).collect();
     let context = context.clone();
     let task = async move {
         let turns = Turns::new(context.spec.calls_per_partition);
-        let mut feeds = feeds.into_iter().map(|(view, quarantine, log)| {
+        let mut feeds = feeds.into_iter().map(|(view, quarantine, log, opened)| {
             let context = &*context;
             let turns = &turns;
-            Box::pin(async move { run(Feed::new(context, turns, &view, quarantine, retry_topic_id), log).await })
+            Box::pin(
+                async move { run(Feed::new(context, turns, &view, quarantine, retry_topic_id), log, opened).await },
+            )
         });
         let Some(source) = feeds.next() else { return };
         // Only those that were woken are polled, and the source is woken all the time.
@@ -73,9 +76,9 @@ pub(crate) fn open(
     (views, task)
 }
 
-async fn run(feed: Feed<'_>, log: Box<dyn Log>) {
+async fn run(feed: Feed<'_>, log: Box<dyn Log>, opened: Opened) {
     let work = async {
-        let Err(Closed) = work(&feed, log).await;
+        let Err(Closed) = work(&feed, log, opened).await;
         // Output that is refused now still has to become a letter.
         if !feed.view.outbox.is_void() {
             let _ = feed.settler.acknowledged(&*feed.view.outbox.output).await;
@@ -88,8 +91,11 @@ async fn run(feed: Feed<'_>, log: Box<dyn Log>) {
     }
 }
 
-async fn work(feed: &Feed<'_>, log: Box<dyn Log>) -> Result<std::convert::Infallible, Closed> {
+async fn work(feed: &Feed<'_>, mut log: Box<dyn Log>, opened: Opened) -> Result<std::convert::Infallible, Closed> {
     let spec = &feed.context.spec;
+    if feed.is_stored_outside {
+        feed.holds.unless_closing(Box::pin(outside::start(feed, &mut *log, &opened))).await?;
+    }
     let mut reader = Reader::new(feed, log).await?;
     Box::pin(suspects::run(feed, &mut reader)).await?;
     match (spec.batch, spec.calls_per_partition) {

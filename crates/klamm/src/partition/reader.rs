@@ -213,13 +213,7 @@ impl<'a> Reader<'a> {
             }
             Some(Event::Truncated(to)) => {
                 tracing::error!(partition = %feed.view.partition(), to = to.offset, "the log was truncated; reading again from where it diverged");
-                // What was read but has not settled may lie before that.
-                let settled = feed.view.outbox.settled();
-                return Err(feed.restart(Restart::At(if settled < to.offset {
-                    feed.view.outbox.position(settled)
-                } else {
-                    to
-                })));
+                return Err(feed.restart(Restart::At(to)));
             }
             Some(Event::Recreated) => {
                 tracing::error!(partition = %feed.view.partition(), "the topic was recreated; reading the new one from its beginning");

@@ -26,7 +26,7 @@ pub(super) async fn run(feed: &Feed<'_>) {
         let refusal = tokio::select! {
             biased;
             refusal = output.refused() => refusal,
-            () = output.flush(), if held.is_some() => {
+            () = output.flush(feed.view.outbox.passed()), if held.is_some() => {
                 held = None;
                 failures = Failures::default();
                 continue;

@@ -34,7 +34,7 @@ pub(super) async fn watch_ledger(feed: &Feed<'_>) {
             read = (topic.id, Position::at(0));
         }
         let partition = TopicPartition::new(retry, own.partition.partition % topic.partitions.len() as i32);
-        let log = logs.open(&Assigned { partition, topic_id: topic.id, ..own.clone() }, read.1);
+        let log = logs.open(&Assigned { partition, topic_id: topic.id, role: Role::Retry, ..own.clone() }, read.1);
         tokio::select! {
             biased;
             () = feed.holds.until_none(ON_RECORD) => {}

@@ -24,6 +24,8 @@ pub(crate) struct Opened {
     pub committed: Option<Committed>,
     /// The end of the log, for a feed that may have to be careful, or to read its ledger first.
     pub end: i64,
+    /// Whether `start` comes from a [`Restart`], so that stored positions are those of another log.
+    pub is_restart: bool,
 }
 
 /// How a feed's next start departs from the group's commit.
@@ -42,7 +44,7 @@ pub(crate) struct View {
     pub counters: Counters,
     pub pulse: Pulse,
     /// Set by a feed that cannot go on in its log.
-    pub restart: OnceLock<Restart>,
+    pub(super) restart: OnceLock<Restart>,
     /// The first panic of user code, whatever became of its record.
     pub first_panic: OnceLock<String>,
     /// As [`Opened::end`].
@@ -55,7 +57,7 @@ pub(crate) struct View {
 
 impl View {
     pub(super) fn new(context: &Context, source: &Arc<SourceTopic>, opened: &Opened) -> Self {
-        let Opened { assigned, start, committed, end } = opened;
+        let Opened { assigned, start, committed, end, .. } = opened;
         let holds = Holds::new(assigned.partition.clone(), context.env.is_simulated());
         let outbox = Outbox::new(assigned.clone(), *start, committed.clone(), holds.clone(), &*context.committer.sink);
         Self {
@@ -80,6 +82,16 @@ impl View {
 
     pub fn partition(&self) -> &TopicPartition {
         &self.assigned().partition
+    }
+
+    /// How it must start again, once it has closed, if it could not go on in its log.
+    pub fn restart(&self) -> Option<Restart> {
+        let settled = self.outbox.settled();
+        self.restart.get().map(|restart| match *restart {
+            // What was read but has not settled may lie before that.
+            Restart::At(to) if settled < to.offset => Restart::At(self.outbox.position(settled)),
+            restart => restart,
+        })
     }
 
     pub fn pause(&self) {

@@ -9,14 +9,37 @@ use std::time::Duration;
 
 pub use self::flow::{Batches, Flow, Group};
 pub use self::topics::Topics;
-use crate::spec::Spec;
-use crate::{Config, DeadLetters, Error, FailureKind, Handle, LONGEST_WAIT, Retries, runtime};
+use crate::spec::{OffsetsFrom, Spec};
+use crate::{Config, DeadLetters, Error, Failure, FailureKind, Handle, LONGEST_WAIT, Retries, runtime};
 
 /// A source, its steps and an ending, ready to run. Start with [`Pipeline::group`].
 #[must_use = "a pipeline does nothing until it is run or spawned"]
 pub struct Pipeline(pub(crate) Spec);
 
 impl Pipeline {
+    /// Commits output, dead letters, parked copies, ledger entries and offsets together, in Kafka transactions. A
+    /// `read_committed` reader sees each once, in order.
+    ///
+    /// Steps and handlers can still run twice, and so can their calls to other systems. Java's readers also see aborted
+    /// records, unless they set `isolation.level=read_committed`.
+    pub fn exactly_once(self) -> Self {
+        Self(Spec { exactly_once: true, ..self.0 })
+    }
+
+    /// Asks where each source partition starts, for a handler that stores `record.offset() + 1` in the same database
+    /// transaction as its work. `None` leaves it to the group's commit.
+    ///
+    /// An error holds the partition, and it is asked again. A redriven record comes later, with its old offset:
+    /// recognize a repeat of one by [`Record::id`](crate::Record::id).
+    pub fn offsets_from<F, Fut>(self, stored: F) -> Self
+    where
+        F: FnOnce(String, i32) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<Option<i64>, Failure>> + Send + 'static,
+    {
+        let ask: OffsetsFrom = Box::new(move |topic, partition| Box::pin(stored.clone()(topic, partition)));
+        Self(Spec { offsets_from: Some(ask), ..self.0 })
+    }
+
     /// Chooses where bad records go. The default is [`DeadLetters::replayable`].
     pub fn dead_letters(mut self, dead_letters: DeadLetters) -> Self {
         self.0.policy.dead_letters = dead_letters;

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::kafka::Kafka;
 use crate::assignment::{Assigned, Role};
-use crate::commit::{Starts, claim, metadata};
+use crate::commit::{Cut, Sink, Starts, claim, metadata};
 use crate::observe::Monitor;
 use crate::partition::Opened;
 
@@ -38,7 +38,7 @@ pub(super) fn is_contested(feed: &Assigned, committed: Option<&Committed>) -> bo
 }
 
 /// Stores the claims of these feeds. If the count has changed by then, the supervisor knows before they open.
-pub(super) async fn store(kafka: &Kafka, feeds: &[Opened]) -> Result<()> {
+pub(super) async fn store(kafka: &Kafka, sink: &dyn Sink, feeds: &[Opened]) -> Result<()> {
     let is_stored = |feed: &Opened| feed.committed.as_ref().and_then(|it| claim(&it.metadata)) == feed.assigned.claim;
     let claiming: Vec<_> = feeds.iter().filter(|feed| feed.assigned.claim.is_some()).collect();
     if claiming.is_empty() {
@@ -47,17 +47,18 @@ pub(super) async fn store(kafka: &Kafka, feeds: &[Opened]) -> Result<()> {
     let commit = |Opened { assigned, start, committed, .. }: &Opened| {
         // A count of unclean starts stays.
         let starts = committed.as_ref().map(|it| Starts::parse(&it.metadata)).filter(|it| *it != Starts::default());
-        Commit {
+        let commit = Commit {
             tenure: assigned.tenure,
             partition: assigned.partition.clone(),
             position: *start,
-            metadata: metadata(starts, assigned.claim, None),
-        }
+            metadata: metadata(starts, assigned.claim, None, None),
+        };
+        Cut { commit, stagings: Vec::new() }
     };
     let exists = |feed: &Opened| kafka.cluster.cached(&feed.assigned.partition.topic).is_some();
     let commits: Vec<_> = claiming.into_iter().filter(|feed| !is_stored(feed) && exists(feed)).map(commit).collect();
     if !commits.is_empty() {
-        kafka.member.commit(commits).await.into_iter().collect::<Result<()>>()?;
+        sink.store(commits).await.into_iter().collect::<Result<()>>()?;
     }
     kafka.cluster.refresh().await
 }

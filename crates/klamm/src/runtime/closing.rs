@@ -80,12 +80,13 @@ async fn flush(view: &View, deadline: Instant) {
         // The task has ended, so nobody is left to make a letter of output that is refused.
         tokio::select! {
             biased;
-            () = outbox.output.flush() => {}
+            () = outbox.output.flush(outbox.passed()) => {}
             _ = outbox.output.refused() => {}
         }
-        outbox.letters.flush().await;
+        outbox.letters.flush(outbox.passed()).await;
     };
-    if !outbox.is_void() {
+    // A transaction's writes go with the commit.
+    if !outbox.is_void() && !outbox.is_transactional() {
         let _ = timeout_at(deadline, flushed).await;
     }
     // A task that cannot be cancelled may yet be the death of the process.

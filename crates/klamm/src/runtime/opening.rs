@@ -52,6 +52,7 @@ async fn try_open(
     patience: Instant,
 ) -> Result<Option<Vec<Opened>>, Error> {
     let partitions: Vec<TopicPartition> = feeds.iter().map(|feed| feed.assigned.partition.clone()).collect();
+    context.committer.sink.quiet().await;
     let commits = kafka.member.committed(&partitions).await?;
     let is_contested =
         |(feed, committed): (&Wanted, &Option<Committed>)| claims::is_contested(&feed.assigned, committed.as_ref());
@@ -73,7 +74,7 @@ async fn try_open(
         if assigned.role != Role::Source || committed.as_ref().is_some_and(may_be_careful) {
             need_end.push(index);
         }
-        opened.push(Opened { assigned: assigned.clone(), start, committed, end: 0 });
+        opened.push(Opened { assigned: assigned.clone(), start, committed, end: 0, is_restart: restart.is_some() });
     }
 
     let offsets = async |indexes: &[usize], at| {
@@ -94,6 +95,6 @@ async fn try_open(
     for (index, end) in offsets(&need_end, At::End).await? {
         opened[index].end = end;
     }
-    claims::store(kafka, &opened).await?;
+    claims::store(kafka, &*context.committer.sink, &opened).await?;
     Ok(Some(opened))
 }

@@ -9,10 +9,10 @@ use futures_util::{FutureExt, StreamExt};
 use klamm_client::admin::{Access, require};
 use klamm_client::budget::Budget;
 use klamm_client::cluster::Cluster;
-use klamm_client::config::OffsetReset;
+use klamm_client::config::{OffsetReset, Settings};
 use klamm_client::fetch::Fetcher;
 use klamm_client::partition::TopicPartition;
-use klamm_client::produce::Producer;
+use klamm_client::produce::{Producer, Transactor, transactional_id};
 use klamm_client::{engine, group};
 use klamm_dlq::{Ledgers, Topics};
 use klamm_schema::{Conventions, Registry, RegistryOptions};
@@ -25,7 +25,7 @@ use super::kafka::{Kafka, KafkaLogs};
 use super::supervisor::Supervisor;
 use super::trimming::keep_trimming;
 use crate::assignment::SourceTopic;
-use crate::commit::{AtLeastOnce, Committer, Sink};
+use crate::commit::{AtLeastOnce, Committer, ExactlyOnce, Sink};
 use crate::observe::Monitor;
 use crate::observe::pending::keep_measuring;
 use crate::partition::{Context, Logs};
@@ -37,9 +37,10 @@ use crate::{Config, Error, ErrorKind, panics};
 pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
     let registry = registry(&config)?;
     let mut sides = spec.check(registry.is_some())?;
+    check_settings(&spec, config.settings())?;
     let cluster = Cluster::connect(&config).await?;
     let group = spec.source.group.clone();
-    let budget = Budget::new(config.settings().buffer_bytes);
+    let budget = if spec.exactly_once { Budget::for_transactions } else { Budget::new }(config.settings().buffer_bytes);
     let fetcher = Fetcher::new(&cluster, &budget)?;
     let producer = Producer::new(&cluster, &budget)?;
 
@@ -52,7 +53,11 @@ pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
         producer.topic(topic).await.map_err(|error| error.about("the output topic"))?;
         require(&cluster, topic, &[Access::Write]).await?;
     }
-    if spec.has_output || sides.values().any(|topics| topics.dlq().is_some()) {
+    let mut transactor = None;
+    if spec.exactly_once {
+        let id = transactional_id(config.settings(), &group, config.env().random());
+        transactor = Some(Transactor::start(&producer, &id).await.map_err(|error| error.about("exactly_once"))?);
+    } else if spec.has_output || sides.values().any(|topics| topics.dlq().is_some()) {
         producer.require_identity().await?;
     }
     #[cfg(feature = "serve-metrics")]
@@ -61,9 +66,15 @@ pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
 
     let ledgers = Ledgers::new(&cluster, &fetcher, &budget);
     let logs = KafkaLogs { cluster: cluster.clone(), fetcher, ledgers: ledgers.clone() };
-    let sink = AtLeastOnce { cluster: cluster.clone(), member: member.clone(), producer };
-    let context = Arc::new(context(spec, sides, &config, registry, budget, Box::new(logs), Arc::new(sink)));
-    let control = Arc::new(Control::new(Monitor::new(&context)));
+    let (transactions, sink): (_, Arc<dyn Sink>) = match transactor {
+        Some(transactor) => {
+            let sink = ExactlyOnce::new(&cluster, &member, producer, transactor, &group);
+            (Some(sink.counts.clone()), Arc::new(sink))
+        }
+        None => (None, Arc::new(AtLeastOnce { cluster: cluster.clone(), member: member.clone(), producer })),
+    };
+    let context = Arc::new(context(spec, sides, &config, registry, budget, Box::new(logs), sink));
+    let control = Arc::new(Control::new(Monitor::new(&context, transactions)));
     #[cfg(feature = "serve-metrics")]
     if let Some(server) = server {
         server.add(&control.monitor);
@@ -90,6 +101,18 @@ pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
     Ok(handle)
 }
 
+fn check_settings(spec: &Spec, settings: &Settings) -> Result<(), Error> {
+    match spec.exactly_once {
+        true if !settings.read_committed => Err(Error::config(
+            "`exactly_once` would commit what others have aborted under isolation.level=read_uncommitted; remove that",
+        )),
+        false if settings.transactional_prefix.is_some() => Err(Error::config(
+            "transactional.id is set, and the pipeline delivers at least once; call `exactly_once`, or remove the property",
+        )),
+        _ => Ok(()),
+    }
+}
+
 /// What the partitions of a pipeline share, whether it runs on Kafka or in a test.
 pub(crate) fn context(
     spec: Spec,
@@ -102,6 +125,8 @@ pub(crate) fn context(
 ) -> Context {
     panics::guard_hook();
     let env = config.env().clone();
+    let settings = config.settings();
+    let interval = if spec.exactly_once { settings.transaction_interval } else { settings.commit_interval };
     Context {
         sides,
         budget,
@@ -109,7 +134,7 @@ pub(crate) fn context(
         throttle: Arc::new(Throttle::new(&env, spec.rate_limit)),
         outage: Outage::default(),
         logs,
-        committer: Committer::new(sink, config.settings().commit_interval, &spec.source.group, &env),
+        committer: Committer::new(sink, interval, &spec.source.group, &env),
         restart_wanted: Notify::new(),
         spec,
         env,

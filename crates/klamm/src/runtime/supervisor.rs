@@ -114,7 +114,6 @@ impl<'a> Supervisor<'a> {
             }
             self.reconcile();
         }
-        drop(commits);
 
         let deadline = Instant::now() + context.spec.shutdown_timeout;
         self.tenures.clear();
@@ -125,6 +124,7 @@ impl<'a> Supervisor<'a> {
                 biased;
                 Some(done) = self.work.next() => self.on_done(done),
                 event = events.next(), if self.failure.is_none() => self.on_event(event),
+                () = &mut commits => {}
             }
             self.tenures.clear();
         }
@@ -201,7 +201,7 @@ impl<'a> Supervisor<'a> {
                     self.slots.remove(&running.assignment.source().partition);
                     for view in &running.views {
                         let key = (view.assigned().tenure, view.partition().clone());
-                        self.restarts.extend(view.restart.get().map(|restart| (key, *restart)));
+                        self.restarts.extend(view.restart().map(|restart| (key, restart)));
                     }
                 }
             }

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use klamm_client::budget::Pool;
 use klamm_client::env::Env;
 use parking_lot::Mutex;
 
@@ -38,7 +37,8 @@ pub(crate) struct Settler<'a> {
     pub holds: &'a Arc<Holds>,
     pub sink: &'a dyn Sink,
     pub env: &'a Env,
-    pub outbound: &'a Pool,
+    /// Whether records settle in any order.
+    pub is_keyed: bool,
     pub letters: Letters<'a>,
     /// Most feeds have no output, and this spares them a look at the budget for each record.
     pub has_output: AtomicBool,
@@ -56,7 +56,7 @@ impl Settler<'_> {
 
     /// Whether a record of the source topic can become a letter with no waiting.
     pub fn can_fail_at_once(&self) -> bool {
-        self.outbound.has_room() && !self.outbox.is_void()
+        self.outbox.letters.has_room() && !self.outbox.is_void()
     }
 
     pub fn fail_at_once(&self, input: &Input, fate: Fate, fault: &Fault) {
@@ -85,6 +85,8 @@ impl Settler<'_> {
 
     /// Ends a record anew that had been handled, since the broker refuses its output.
     pub async fn overturn(&self, input: &Input, fate: Fate, fault: &Fault) -> Result<(), Closed> {
+        // A copy's ledger entries would have been committed with its output.
+        self.outbox.letters.staging().inspect(|entries| entries.discard(input.offset));
         self.fail(input, fate, fault).await?;
         self.counters.refused.add(1);
         let mut refused = self.refused.lock();
@@ -106,19 +108,15 @@ impl Settler<'_> {
     /// Whether an attempt may make more output.
     #[inline]
     pub fn has_room(&self) -> bool {
-        !self.has_output.load(Relaxed) || self.outbound.has_room()
+        !self.has_output.load(Relaxed) || self.outbox.output.has_room()
     }
 
-    /// A queue with nothing in it always has room, so that one stuck write cannot stop the other feeds.
-    pub async fn room(&self, queue: &dyn Queue) {
-        tokio::select! {
-            biased;
-            () = queue.flush() => {}
-            () = self.outbound.room() => {}
-        }
+    /// Waits for room for the record at `offset`, but never for writes that wait for that record themselves.
+    pub async fn room(&self, queue: &dyn Queue, offset: i64) {
+        queue.room(if self.is_keyed { offset } else { offset.min(self.outbox.passed()) }).await;
     }
 
-    /// A feed that is closing waits too, unless it is held, as it is while its writes fail.
+    /// Waits for the writes so far. A feed that is closing waits too, unless it is held, as it is while its writes fail.
     pub async fn acknowledged(&self, queue: &dyn Queue) -> Result<(), Closed> {
         let given_up = async {
             self.holds.until_any(CLOSING).await;
@@ -126,7 +124,7 @@ impl Settler<'_> {
         };
         tokio::select! {
             biased;
-            () = queue.flush() => Ok(()),
+            () = queue.flush(self.outbox.passed()) => Ok(()),
             () = given_up => Err(Closed),
         }
     }
@@ -170,9 +168,9 @@ impl Settler<'_> {
     /// Tells the ledger that a redriven or parked copy went through.
     async fn close_copy(&self, input: &Input) -> Result<(), Closed> {
         // A copy with a marker is not handled again, so its output must be safe first.
-        self.acknowledged(&*self.outbox.output).await?;
+        self.before_marker(&*self.outbox.output).await?;
         if !self.is_overturned(input.offset) {
-            self.room_for_letter().await?;
+            self.room_for_letter(input.offset).await?;
             self.letters.mark_done(input);
             self.letters.mark_unparked(input.offset);
         }
@@ -180,15 +178,15 @@ impl Settler<'_> {
     }
 
     async fn fail(&self, input: &Input, fate: Fate, fault: &Fault) -> Result<(), Closed> {
-        if !self.outbound.has_room() {
-            Box::pin(self.room_for_letter()).await?;
+        if !self.outbox.letters.has_room() {
+            Box::pin(self.room_for_letter(input.offset)).await?;
         }
         if self.outbox.is_void() {
             return Err(Closed);
         }
         self.write_letter(input, fate, fault);
         if matches!(self.outbox.assigned.role, Role::Parked(_))
-            && Box::pin(self.acknowledged(&*self.outbox.letters)).await.is_ok()
+            && Box::pin(self.before_marker(&*self.outbox.letters)).await.is_ok()
         {
             self.letters.mark_unparked(input.offset);
         }
@@ -202,7 +200,12 @@ impl Settler<'_> {
         self.count(input.offset, outcome);
     }
 
-    async fn room_for_letter(&self) -> Result<(), Closed> {
-        self.holds.unless_closing(self.room(&*self.outbox.letters)).await
+    /// Waits until a marker cannot outlast these writes. In a transaction it never can.
+    async fn before_marker(&self, queue: &dyn Queue) -> Result<(), Closed> {
+        if self.outbox.is_transactional() { Ok(()) } else { self.acknowledged(queue).await }
+    }
+
+    async fn room_for_letter(&self, offset: i64) -> Result<(), Closed> {
+        self.holds.unless_closing(self.room(&*self.outbox.letters, offset)).await
     }
 }

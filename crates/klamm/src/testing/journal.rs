@@ -7,7 +7,6 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use klamm_client::batch::RecordRef;
 use klamm_client::error::Result;
-use klamm_client::group::Commit;
 use klamm_client::partition::TopicPartition;
 use klamm_client::produce::{Destination, Outgoing};
 use klamm_client::watch;
@@ -15,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::outcome::Outcome;
 use crate::Record;
-use crate::commit::{self, Queue, Sink};
+use crate::commit::{self, Cut, Queue, Sink};
 use crate::record::{Meta, Place};
 
 type Output = Vec<Record<Option<Vec<u8>>>>;
@@ -66,8 +65,8 @@ impl Sink for Journal {
         true
     }
 
-    fn store(&self, commits: Vec<Commit>) -> BoxFuture<'_, Vec<Result<()>>> {
-        Box::pin(ready(commits.iter().map(|_| Ok(())).collect()))
+    fn store(&self, cuts: Vec<Cut>) -> BoxFuture<'_, Vec<Result<()>>> {
+        Box::pin(ready(cuts.iter().map(|_| Ok(())).collect()))
     }
 
     fn note(&self, partition: &TopicPartition, offset: i64, outcome: commit::Outcome<'_>) {

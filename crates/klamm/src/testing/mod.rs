@@ -114,7 +114,10 @@ impl Driver {
     /// If the pipeline's code did, as a failed `assert_eq!` in a handler does, unless that is
     /// [expected](Self::expect_panics).
     pub async fn run(self) -> Result<Report, Error> {
-        let Pipeline(spec) = self.pipeline;
+        let Pipeline(mut spec) = self.pipeline;
+        // A journal has nothing to abort, and commits by the clock would only slow a test down.
+        spec.exactly_once = false;
+        let recount_after = if spec.offsets_from.is_some() { Duration::from_secs(1) } else { self.patience };
         let sides = spec.check(true)?;
         let mut script = Script::default();
         let mut places = Vec::new();
@@ -129,6 +132,7 @@ impl Driver {
         let no_network = Arc::new(|_: &str, _| Box::pin(async { Err(io::ErrorKind::Unsupported.into()) }) as _);
         let env = Env::simulated(self.seed, no_network, registry::serve(self.schemas));
         let config = Config::new("driver:1").schema_registry("http://driver").with_env(env);
+        let config = config.set("auto.commit.interval.ms", i32::MAX)?;
         let budget = Budget::new(config.settings().buffer_bytes);
         let journal = Arc::new(Journal::new(spec.redact_errors));
         let partitions = script.partitions();
@@ -142,9 +146,20 @@ impl Driver {
             views.extend(opened.into_iter().map(|view| (view.partition().clone(), view)));
             tasks.spawn(task);
         }
+        // `offsets_from` may pass over records, which then never settle.
+        let is_passed = |(partition, offset): &(TopicPartition, i64)| views[partition].outbox.start() > *offset;
+        let settled = async {
+            loop {
+                let wanted = places.iter().filter(|place| !is_passed(place)).count();
+                if tokio::time::timeout(recount_after, journal.until_settled(wanted)).await.is_ok() {
+                    return;
+                }
+            }
+        };
         tokio::select! {
             biased;
-            _ = tokio::time::timeout(self.patience, journal.until_settled(places.len())) => {}
+            _ = tokio::time::timeout(self.patience, settled) => {}
+            () = context.committer.keep_committing(|| views.values().map(|view| view.outbox.clone()).collect()) => {}
             () = context.throttle.keep_time() => {}
         }
 
@@ -155,7 +170,11 @@ impl Driver {
             let is_on_it = |hold: &Hold| hold.offset == Some(*offset);
             let held =
                 || views[partition].holds.snapshot().into_iter().find(is_on_it).map(|it| Outcome::Held(it.reason));
-            journal.outcome(place).or_else(held).unwrap_or(Outcome::Waiting)
+            journal
+                .outcome(place)
+                .or_else(held)
+                .or(is_passed(place).then_some(Outcome::Passed))
+                .unwrap_or(Outcome::Waiting)
         };
         Ok(Report { outcomes: places.iter().map(outcome).collect(), output: journal.take_output() })
     }
@@ -174,7 +193,12 @@ fn open(
     let destinations = topics.all().map(Destination::detached).collect();
     let source = Arc::new(SourceTopic { name: partition.topic.clone(), topics, destinations, first_added: 0 });
     let assigned = Assigned { partition, topic_id: uuid::Uuid::nil(), role: Role::Source, tenure: 0, claim: None };
-    partition::open(context, &source, None, vec![Opened { assigned, start: Position::at(0), committed: None, end: 0 }])
+    partition::open(
+        context,
+        &source,
+        None,
+        vec![Opened { assigned, start: Position::at(0), committed: None, end: 0, is_restart: false }],
+    )
 }
 
 impl fmt::Debug for Driver {

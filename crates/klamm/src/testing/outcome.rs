@@ -30,6 +30,8 @@ pub enum Outcome {
     },
     /// It went to the parking lot, from where a driver does not bring it back.
     Parked,
+    /// [`offsets_from`](crate::Pipeline::offsets_from) started its partition after it.
+    Passed,
     /// Its partition was held on it, for this reason, when the driver's patience ended.
     Held(crate::HoldReason),
     /// It was waiting behind another record, or in a call, when the driver's patience ended.

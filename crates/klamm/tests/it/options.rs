@@ -10,6 +10,16 @@ fn reading(topics: impl klamm::Topics) -> Pipeline {
     Pipeline::group("g").consume(topics, bytes()).for_each(async |_| Ok(()))
 }
 
+fn stored(pipeline: Pipeline) -> Pipeline {
+    pipeline.offsets_from(async |topic, partition| Ok((topic == "t" && partition == 0).then_some(2)))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_driver_starts_where_offsets_from_says_and_needs_no_transactions() {
+    let driver = crate::counting(stored(reading("t")).exactly_once(), 4).send(Record::new("0").with_partition(1));
+    assert_eq!(crate::outcomes(driver).await, ["passed", "passed", "handled", "handled", "handled"]);
+}
+
 #[tokio::test]
 async fn options_that_cannot_work_are_refused_with_their_cause() {
     let batches = |max| numbers().batch(max, Duration::ZERO).for_each(async |_| Ok(()));
@@ -24,6 +34,9 @@ async fn options_that_cannot_work_are_refused_with_their_cause() {
         (batches(0), "at least 1"),
         (batches(9).ordered_by_key(2), "exclude each other"),
         (reading("t").ordered_by_key(0), "ordered_by_key"),
+        (stored(reading("t")).ordered_by_key(2), "one offset cannot say"),
+        (stored(reading("t")).parking_lot([Duration::from_secs(1)]), "like a repeat"),
+        (stored(numbers().produce("out", json::<i64>())), "use `exactly_once`"),
         (reading("t").rate_limit(0), "rate_limit"),
         (reading("t").rate_limit(f64::NAN), "rate_limit"),
         (reading("t").dead_letters(DeadLetters::hold()).quarantine_crashes(true), "quarantine_crashes"),

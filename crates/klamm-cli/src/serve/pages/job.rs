@@ -12,6 +12,7 @@ use super::parts::{SEARCH, action, ago, icon, lag, line, meter, number, ticks_ke
 use super::paths::{job_path, queue_path};
 use super::problem::Answer;
 use super::{Problem, preview};
+use crate::select::UNPROTECTED;
 use crate::serve::jobs::{Job, Order, Progress, Stage};
 use crate::serve::query::Fields;
 use crate::serve::state::{Console, Shared};
@@ -159,6 +160,7 @@ fn running(job: &Job, progress: &Progress, order: &Order, title: &str, back: &st
         }
         div #progress .stack data-live {
             (shortfall(job, progress))
+            @if progress.is_unprotected && stage == Stage::Writing { p.notice.warn { (UNPROTECTED) } }
             section.card.gauge {
                 (meter(done, (written, if stage == Stage::Locking { 0 } else { planned })))
                 p {

@@ -34,7 +34,7 @@ use self::tenures::Tenures;
 use super::call::{Answer, BACKOFF, Call, is_loud};
 use super::payload::NO_GENERATION;
 use super::rules::Rules;
-use super::tenure::Commit;
+use super::tenure::{Commit, Standing};
 use super::wire::text;
 use crate::config::GroupProtocol;
 use crate::error::{Error, Result};
@@ -186,6 +186,17 @@ impl Machine {
         let [rebalance, steady] = self.slots.each_ref().map(|slot| slot.not_before);
         let deadlines = [Some(self.beat_at), self.expiry(), leave, second_round, rebalance, steady];
         deadlines.into_iter().flatten().filter(|&deadline| deadline > now).min()
+    }
+
+    /// Brings `standing` up to date. A new generation counts only once its assignment is known.
+    pub fn show_standing(&self, standing: &mut Standing) {
+        if !self.is_rebalancing() {
+            standing.member = self.member.clone();
+            standing.generation = self.generation;
+        }
+        if standing.tenures != *self.tenures.live() {
+            standing.tenures = self.tenures.live().clone();
+        }
     }
 
     pub fn trouble(&self) -> Option<&Error> {

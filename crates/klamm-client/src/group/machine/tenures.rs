@@ -46,6 +46,10 @@ impl Tenures {
         self.live.contains(&id)
     }
 
+    pub fn live(&self) -> &BTreeSet<u64> {
+        &self.live
+    }
+
     pub fn is_revoking(&self) -> bool {
         !self.revoking.is_empty()
     }

@@ -1,8 +1,9 @@
 use std::io;
+use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Message, Request as Typed};
 
@@ -10,6 +11,8 @@ use crate::broker::Restriction;
 use crate::broker::brokers::Brokers;
 use crate::intercept::Request;
 use crate::{coordinator, frame};
+
+const LISTS_FEATURES: RangeInclusive<i16> = 3..=ApiVersionsRequest::VERSIONS.max;
 
 pub(super) fn answer(brokers: &Brokers, request: &Request) -> io::Result<Bytes> {
     let apis = [
@@ -25,16 +28,25 @@ pub(super) fn answer(brokers: &Brokers, request: &Request) -> io::Result<Bytes> 
         offer::<DeleteTopicsRequest>(),
         offer::<DeleteRecordsRequest>(),
         offer::<InitProducerIdRequest>(),
+        // Later versions are for brokers.
+        offer::<AddPartitionsToTxnRequest>().with_max_version(3),
+        offer::<AddOffsetsToTxnRequest>(),
+        offer::<TxnOffsetCommitRequest>(),
+        offer::<EndTxnRequest>(),
+        offer::<DescribeProducersRequest>(),
         offer::<OffsetForLeaderEpochRequest>(),
         offer::<DescribeConfigsRequest>(),
         offer::<CreatePartitionsRequest>(),
         offer::<IncrementalAlterConfigsRequest>(),
     ];
-    let is_withheld =
-        |key| key == DescribeConfigsRequest::KEY && brokers.restrictions.has(Restriction::NoDescribeConfigs);
-    let apis = apis.into_iter().filter(|api| !is_withheld(api.api_key));
+    let apis = apis.into_iter().filter(|api| !brokers.restrictions.withholds(api.api_key));
     let groups = coordinator::APIS.map(|(key, min, max)| range(key as i16, min, max));
-    let response = ApiVersionsResponse::default().with_api_keys(apis.chain(groups).collect());
+    let mut response = ApiVersionsResponse::default().with_api_keys(apis.chain(groups).collect());
+    if LISTS_FEATURES.contains(&request.version()) && !brokers.restrictions.has(Restriction::TransactionVersion1) {
+        let feature = FinalizedFeatureKey::default().with_name("transaction.version".into());
+        response.finalized_features = vec![feature.with_min_version_level(2).with_max_version_level(2)];
+        response.finalized_features_epoch = 0;
+    }
     if request.version() <= ApiVersionsRequest::VERSIONS.max {
         return request.reply(&response);
     }

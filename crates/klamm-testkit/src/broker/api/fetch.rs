@@ -36,7 +36,9 @@ fn read(node: &Node, request: &FetchRequest) -> FetchResponse {
             let limit = (request.max_bytes.max(0) as usize).saturating_sub(taken);
             let log = topics.find(&wanted.topic, wanted.topic_id).and_then(|topic| topic.log(partition.partition));
             let data = log
-                .and_then(|log| read_partition(node.id, log, partition, limit, taken == 0))
+                .and_then(|log| {
+                    read_partition(node.id, log, partition, request.isolation_level == 1, limit, taken == 0)
+                })
                 .unwrap_or_else(|error| PartitionData::default().with_error_code(error.code()).with_high_watermark(-1));
             taken += size(&data);
             data.with_partition_index(partition.partition)
@@ -53,6 +55,7 @@ fn read_partition(
     broker: i32,
     log: &Log,
     wanted: &FetchPartition,
+    is_committed: bool,
     limit: usize,
     is_first: bool,
 ) -> Result<PartitionData, ResponseError> {
@@ -60,7 +63,7 @@ fn read_partition(
     let (offset, epoch) = (wanted.fetch_offset, wanted.last_fetched_epoch);
     let data = PartitionData::default()
         .with_high_watermark(log.end)
-        .with_last_stable_offset(log.end)
+        .with_last_stable_offset(log.stable())
         .with_log_start_offset(log.start);
     match log.end_of_epoch(epoch) {
         Some(end) if end < offset && offset >= log.start => {
@@ -70,7 +73,12 @@ fn read_partition(
         _ if !(log.start..=log.end).contains(&offset) => Err(ResponseError::OffsetOutOfRange),
         _ => {
             let limit = limit.min(wanted.partition_max_bytes.max(0) as usize);
-            Ok(data.with_records(Some(log.read(offset, limit, is_first))))
+            let records = log.read(offset..if is_committed { log.stable() } else { log.end }, limit, is_first);
+            let aborted = log.aborted_from(offset).map(|(producer_id, first)| {
+                AbortedTransaction::default().with_producer_id(producer_id.into()).with_first_offset(first)
+            });
+            let aborted = (is_committed && !records.is_empty()).then(|| aborted.collect());
+            Ok(data.with_records(Some(records)).with_aborted_transactions(aborted))
         }
     }
 }

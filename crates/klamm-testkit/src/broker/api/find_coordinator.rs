@@ -3,7 +3,7 @@ use kafka_protocol::messages::find_coordinator_response::*;
 
 use crate::broker::brokers::{Brokers, HOST};
 
-/// The first broker that is up coordinates every group. Groups lose nothing when that changes.
+/// The first broker that is up coordinates every group and transaction. They lose nothing when that changes.
 pub(super) fn answer(brokers: &Brokers, request: FindCoordinatorRequest, version: i16) -> FindCoordinatorResponse {
     let (id, port) = brokers.live().next().unwrap_or((-1, -1));
     if version < 4 {

@@ -1,4 +1,4 @@
-//! One file for each request that the broker serves.
+//! One file for each request, or each family of them, that the broker serves.
 
 mod alter_configs;
 mod api_versions;
@@ -7,6 +7,7 @@ mod create_topics;
 mod delete_records;
 mod delete_topics;
 mod describe_configs;
+mod describe_producers;
 mod fetch;
 mod find_coordinator;
 mod init_producer_id;
@@ -15,6 +16,7 @@ mod metadata;
 mod node;
 mod offset_for_leader_epoch;
 mod produce;
+mod transactions;
 mod wire;
 
 use std::io;
@@ -23,7 +25,6 @@ use bytes::Bytes;
 use kafka_protocol::messages::ProduceRequest;
 
 pub(super) use self::node::Node;
-use super::Restriction;
 use crate::frame::invalid;
 use crate::intercept::{Api, Backend, Request};
 
@@ -31,15 +32,15 @@ impl Backend for Node<'_> {
     async fn call(&mut self, request: &Request) -> io::Result<Option<Bytes>> {
         let (brokers, version) = (self.brokers, request.version());
         let groups = &brokers.coordinator;
-        let is_withheld =
-            request.api() == Api::DescribeConfigs && brokers.restrictions.has(Restriction::NoDescribeConfigs);
-        if is_withheld || !brokers.restrictions.admits_request(request.frame().len()) {
+        if brokers.restrictions.withholds(request.key()) || !brokers.restrictions.admits_request(request.frame().len())
+        {
             return Err(invalid("a restriction refuses the request"));
         }
+        brokers.transactions.expire(brokers);
         let response = match request.api() {
             Api::Produce => {
                 let produce: ProduceRequest = request.typed()?;
-                let response = produce::answer(self, &produce);
+                let response = produce::answer(self, &produce, version);
                 return (produce.acks != 0).then(|| request.reply(&response)).transpose();
             }
             Api::Fetch => request.reply(&fetch::answer(self, request.typed()?).await),
@@ -54,6 +55,11 @@ impl Backend for Node<'_> {
             Api::DescribeConfigs => request.reply(&describe_configs::answer(brokers, request.typed()?)),
             Api::IncrementalAlterConfigs => request.reply(&alter_configs::answer(brokers, request.typed()?)),
             Api::InitProducerId => request.reply(&init_producer_id::answer(brokers, request.typed()?)),
+            Api::AddPartitionsToTxn => request.reply(&transactions::add_partitions(brokers, request.typed()?)),
+            Api::AddOffsetsToTxn => request.reply(&transactions::add_offsets(brokers, request.typed()?)),
+            Api::TxnOffsetCommit => request.reply(&transactions::commit_offsets(brokers, request.typed()?, version)),
+            Api::EndTxn => request.reply(&transactions::end(brokers, request.typed()?, version)),
+            Api::DescribeProducers => request.reply(&describe_producers::answer(self, request.typed()?)),
             Api::FindCoordinator => request.reply(&find_coordinator::answer(brokers, request.typed()?, version)),
             Api::JoinGroup => request.reply(&groups.join_group(request.typed()?, version, request.client_id()).await),
             Api::SyncGroup => request.reply(&groups.sync_group(request.typed()?).await),

@@ -1,19 +1,23 @@
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::ProduceRequest;
-use kafka_protocol::messages::produce_request::PartitionProduceData;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::*;
 use klamm_client::batch::{BatchHeader, RawBatch, split};
 
 use super::Node;
+use crate::broker::transactions::Member;
 use crate::broker::{Settings, Topic};
+
+/// From this version on, a write adds its partition to its transaction.
+const ADDS_PARTITION: i16 = 12;
 
 /// Bounds the memory that checking one compressed batch can take.
 const MAX_OPENED_BYTES: usize = 256 << 20;
 
-pub(super) fn answer(node: &Node, request: &ProduceRequest) -> ProduceResponse {
+pub(super) fn answer(node: &Node, request: &ProduceRequest, version: i16) -> ProduceResponse {
     let responses = request.topic_data.iter().map(|data| {
         let partitions = data.partition_data.iter().map(|partition| {
-            let written = node.brokers.change(|topics| write(node, topics.find(&data.name, data.topic_id)?, partition));
+            let written = write(node, request, version, data, partition);
             let refused = |error: ResponseError| {
                 PartitionProduceResponse::default().with_error_code(error.code()).with_base_offset(-1)
             };
@@ -29,12 +33,36 @@ pub(super) fn answer(node: &Node, request: &ProduceRequest) -> ProduceResponse {
 
 fn write(
     node: &Node,
-    topic: &mut Topic,
+    request: &ProduceRequest,
+    version: i16,
+    topic: &TopicProduceData,
     data: &PartitionProduceData,
 ) -> Result<PartitionProduceResponse, ResponseError> {
-    topic.log(data.index)?.check_leader(node.id, -1)?;
+    let brokers = node.brokers;
+    let name = {
+        let mut topics = brokers.topics.lock();
+        topics.find(&topic.name, topic.topic_id)?.log(data.index)?.check_leader(node.id, -1)?;
+        topics.name_of(topic.topic_id).unwrap_or(&topic.name).to_owned()
+    };
     let mut batches = split(data.records.clone().unwrap_or_default());
-    let (Some(Ok(mut batch)), None) = (batches.next(), batches.next()) else { return Err(InvalidRecord) };
+    let (Some(Ok(batch)), None) = (batches.next(), batches.next()) else { return Err(InvalidRecord) };
+    let BatchHeader { transactional, sequence, .. } = batch.header();
+    let append = || brokers.change(|topics| append(node, topics.find(&name, topic.topic_id)?, data.index, batch));
+    if !transactional {
+        return append();
+    }
+    let id = request.transactional_id.as_ref().ok_or(TransactionalIdAuthorizationFailed)?;
+    let member = Member::Partition(name.clone(), data.index);
+    let producer = (sequence.producer_id, sequence.producer_epoch);
+    brokers.transactions.within(brokers, id, producer, member, version >= ADDS_PARTITION, append)?
+}
+
+fn append(
+    node: &Node,
+    topic: &mut Topic,
+    index: i32,
+    mut batch: RawBatch,
+) -> Result<PartitionProduceResponse, ResponseError> {
     node.brokers.restrictions.check_codec(batch.compression())?;
     let now = node.brokers.env.now_ms();
     let append_time = (topic.settings.text("message.timestamp.type") == "LogAppendTime").then_some(now);
@@ -43,7 +71,7 @@ fn write(
         let header = BatchHeader { append_time, ..batch.header() };
         batch = batch.with_header(header);
     }
-    let log = topic.log(data.index)?;
+    let log = topic.log(index)?;
     Ok(PartitionProduceResponse::default()
         .with_base_offset(log.produce(&batch)?)
         .with_log_append_time_ms(append_time.unwrap_or(-1))
@@ -56,7 +84,7 @@ fn check(batch: &RawBatch, settings: &Settings, now: Option<i64>) -> Result<(), 
         return Err(MessageTooLarge);
     }
     let (opened, header) = (batch.open(MAX_OPENED_BYTES).map_err(|_| CorruptMessage)?, batch.header());
-    if header.transactional || header.control || header.last_offset_delta != batch.count() - 1 {
+    if header.control || header.last_offset_delta != batch.count() - 1 {
         return Err(InvalidRecord);
     }
     let compacted = settings.text("cleanup.policy").contains("compact");

@@ -1,9 +1,19 @@
-//! How a pipeline tells other processes that a partition is held: in words of its commit's metadata.
+//! What a pipeline tells other processes, such as that a partition is held: in words of its commit's metadata.
 
 use std::fmt;
 
 /// The first word of all metadata that klamm commits.
 pub const COMMIT_PREFIX: &str = "klamm:1";
+
+/// `metadata`, with the word that tells one transaction's commit from every other's.
+pub fn transaction_metadata(metadata: &str, token: u64) -> String {
+    format!("{} txn={token:016x}", if metadata.is_empty() { COMMIT_PREFIX } else { metadata })
+}
+
+/// Whether a transaction stored this metadata.
+pub fn is_transactional(metadata: &str) -> bool {
+    metadata.starts_with(COMMIT_PREFIX) && metadata.contains(" txn=")
+}
 
 /// A note is committed again this often, and one that has missed a few renewals was left by a process that died.
 const RENEWAL_MS: i64 = 20_000;
@@ -61,5 +71,12 @@ mod tests {
         assert_eq!(HoldNote::current(&metadata, 99_999), Some(note));
         assert_eq!(HoldNote::current(&metadata, 100_000), None);
         assert_eq!(HoldNote::current("klamm:1 starts=1 deaths=0", 0), None);
+    }
+
+    #[test]
+    fn a_transactions_word_never_changes() {
+        assert_eq!(transaction_metadata("", 255), "klamm:1 txn=00000000000000ff");
+        assert_eq!(transaction_metadata("klamm:1 of=2", 1), "klamm:1 of=2 txn=0000000000000001");
+        assert_eq!(["klamm:1 txn=1", "klamm:1 of=2", "other txn=1"].map(is_transactional), [true, false, false]);
     }
 }
