@@ -117,6 +117,24 @@ async fn the_output_behind_a_failing_key_leaves_room_for_other_partitions() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_key_that_holds_the_partition_does_not_wait_for_room_that_an_earlier_record_must_make() {
+    let step = async |it: Record<String>| {
+        sleep(it.parse::<u32>()? * SECOND).await;
+        match (it.key(), it.attempt()) {
+            (Some(b"refused"), 1) => Err(Failure::overloaded("busy")),
+            _ => Ok(it.repeat(1000)),
+        }
+    };
+    let output = |_: &Record<String>| klamm::Route::to("out").without_key();
+    let pipeline = flow().then(step).route(output, text()).ordered_by_key(3);
+    let (cluster, _handle) = start(pipeline, &[("klamm.buffer.bytes", 16 << 10)]).await;
+    let records = [("slow", "2"), ("slow", "0")].into_iter().chain([("quick", "0"); 8]).chain([("refused", "1")]);
+    cluster.send("t", records.map(|(key, seconds)| Message::new(seconds).with_key(key)));
+    sleep(60 * SECOND).await;
+    assert_eq!(written(&cluster, 0), 11);
+}
+
+#[tokio::test(start_paused = true)]
 async fn brokers_too_slow_for_one_whole_transaction_get_smaller_ones() {
     let noise = |_| std::iter::repeat_with(fastrand::alphanumeric).take(10_000).collect::<String>();
     let (cluster, handle) = start(flow().map(noise).produce("out", text()), &[("max.request.size", 50_000)]).await;

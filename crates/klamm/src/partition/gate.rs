@@ -289,8 +289,10 @@ impl<'a> Gate<'a> {
     async fn until_due(&mut self) -> Result<(), Stop> {
         let Feed { settler, pause, .. } = self.feed;
         self.unless_held(|| async {
+            // One that has failed may hold the feed, and with it an earlier record, without which no room can be made.
+            let before = if self.is_new { self.offset } else { self.offset.min(settler.outbox.passed()) };
             if !settler.has_room() {
-                settler.room(&*settler.outbox.output, self.offset).await;
+                settler.room(&*settler.outbox.output, before).await;
             }
         })
         .await?;
