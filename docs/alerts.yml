@@ -104,3 +104,12 @@ groups:
         annotations:
           summary: "Retention deleted records of {{ $labels.topic }} before {{ $labels.group }} read them"
           runbook_url: runbook.md#lag-is-close-to-retention
+
+      - alert: KlammStateNearLimit
+        expr: max by (group) (klamm_state_bytes / klamm_state_limit_bytes) > 0.8
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The state of {{ $labels.group }} is near its limit, at which partitions are held"
+          runbook_url: runbook.md#state-is-near-its-limit

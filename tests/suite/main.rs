@@ -11,3 +11,4 @@ mod ledgers;
 mod observing;
 mod pipelines;
 mod producing;
+mod state;

@@ -30,6 +30,9 @@ mod pipelines {}
 #[doc = include_str!("../../docs/security.md")]
 mod security {}
 
+#[doc = include_str!("../../docs/state.md")]
+mod state {}
+
 #[doc = include_str!("../../docs/testing.md")]
 mod testing {}
 

@@ -3,7 +3,7 @@
 use clap::{Parser, Subcommand};
 
 use crate::args::Connection;
-use crate::{dev, dlq, doctor, exit, serve};
+use crate::{dev, dlq, doctor, exit, serve, state};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,6 +31,9 @@ pub enum Command {
     /// Read, redrive and discard dead letters
     #[command(subcommand, after_help = dlq::EXAMPLES)]
     Dlq(Box<dlq::Command>),
+    /// Read and reset the stores of a pipeline with state
+    #[command(subcommand, after_help = state::EXAMPLES)]
+    State(state::Command),
     Serve(serve::Serve),
     Doctor(doctor::Doctor),
     Dev(dev::Dev),

@@ -25,6 +25,6 @@ Exit status:
   2    bad arguments, or not confirmed
   3    another run holds the DLQ's lock
   4    redrive --wait: all copies settled, and some failed again; skip --wait: the group has not moved on;
-       doctor: it found a fault
+       doctor: it found a fault; state get: there is no such key
   5    redrive --wait: the wait ended with copies that are not known to have settled
   130  interrupted";

@@ -10,6 +10,7 @@ mod file;
 mod payload;
 mod select;
 mod serve;
+mod state;
 mod term;
 
 use std::process::ExitCode;
@@ -37,6 +38,7 @@ async fn main() -> ExitCode {
 async fn run(cli: Cli, out: &mut Out) -> Result<()> {
     match cli.command {
         Command::Dlq(command) => dlq::run(*command, &cli.connection, out).await,
+        Command::State(command) => state::run(command, &cli.connection, out).await,
         Command::Serve(serve) => serve.run(&cli.connection, out).await,
         Command::Doctor(doctor) => doctor.run(&cli.connection, out).await,
         Command::Dev(dev) => dev.run(out).await,

@@ -47,6 +47,8 @@ struct Simulated {
     http: Http,
     random: Mutex<fastrand::Rng>,
     started: Instant,
+    /// What the wall clock says, once it has been stopped.
+    stopped_at: Mutex<Option<i64>>,
 }
 
 /// Kafka's I/O has a thread of its own, so that a handler which blocks cannot starve heartbeats.
@@ -62,7 +64,7 @@ impl Env {
     /// A world in memory, on the caller's runtime.
     pub fn simulated(seed: u64, dial: Dial, http: Http) -> Self {
         let random = Mutex::new(fastrand::Rng::with_seed(seed));
-        Self(Some(Arc::new(Simulated { dial, http, random, started: Instant::now() })))
+        Self(Some(Arc::new(Simulated { dial, http, random, started: Instant::now(), stopped_at: Mutex::default() })))
     }
 
     /// Whether this world is in memory.
@@ -105,9 +107,17 @@ impl Env {
     /// The wall clock, in milliseconds since 1970.
     pub fn now_ms(&self) -> i64 {
         match &self.0 {
-            Some(simulated) => SIMULATED_EPOCH_MS + simulated.started.elapsed().as_millis() as i64,
+            Some(simulated) => simulated
+                .stopped_at
+                .lock()
+                .unwrap_or_else(|| SIMULATED_EPOCH_MS + simulated.started.elapsed().as_millis() as i64),
             None => SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64,
         }
+    }
+
+    /// Stops a simulated world's wall clock at this time. Its timers go on.
+    pub fn stop_clock_at(&self, now_ms: i64) {
+        self.0.iter().for_each(|simulated| *simulated.stopped_at.lock() = Some(now_ms));
     }
 
     /// A random number. Not for secrets.

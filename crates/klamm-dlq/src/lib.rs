@@ -39,6 +39,8 @@ mod read;
 mod reader;
 mod runtime;
 mod state;
+#[doc(hidden)]
+pub mod stores;
 mod topics;
 mod trim;
 mod write;

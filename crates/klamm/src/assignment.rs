@@ -1,5 +1,6 @@
 //! What one task reads: a source partition, and the retry and parked partitions that go with it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use klamm_client::partition::TopicPartition;
@@ -9,15 +10,17 @@ use uuid::Uuid;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Assignment {
-    /// The source partition's comes first.
+    /// The source partition's comes first. Sources that share state have their partitions of one number here together.
     pub feeds: Vec<Assigned>,
-    /// Tells its letters from those that were written beside an earlier retry topic of the same name.
-    pub retry_topic_id: Option<Uuid>,
 }
 
 impl Assignment {
     pub fn source(&self) -> &Assigned {
         &self.feeds[0]
+    }
+
+    pub fn rests_on(&self, tenure: u64) -> bool {
+        self.feeds.iter().any(|feed| feed.tenure == tenure)
     }
 }
 
@@ -27,6 +30,10 @@ pub(crate) struct Assigned {
     pub partition: TopicPartition,
     pub topic_id: Uuid,
     pub role: Role,
+    /// The source topic that it belongs to.
+    pub source: Arc<str>,
+    /// Tells its letters from those that were written beside an earlier retry topic of the same name.
+    pub retry_topic_id: Option<Uuid>,
     pub tenure: u64,
     /// The source's count of partitions, if another count would give this partition another reader.
     pub claim: Option<usize>,
@@ -40,6 +47,9 @@ pub(crate) enum Role {
     /// A parked topic, with the index of the parking lot's delay that follows it.
     Parked(usize),
 }
+
+/// By name.
+pub(crate) type Sources = BTreeMap<Arc<str>, Arc<SourceTopic>>;
 
 /// A topic that the pipeline consumes, with the topics that it writes for it.
 pub(crate) struct SourceTopic {

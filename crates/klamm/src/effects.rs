@@ -1,9 +1,14 @@
 //! What an attempt has done so far. Nobody sees it until the record settles, and a failed attempt's is dropped whole.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use klamm_client::batch::Headers;
 use klamm_client::produce::{Destination, Outgoing};
+
+use crate::fault::Fault;
+use crate::setback::Setback;
+use crate::state::{AnyChanges, Settled};
 
 /// A buffer that one large record made larger than this is not kept for the next.
 const KEPT_BYTES: usize = 64 << 10;
@@ -16,6 +21,8 @@ pub(crate) struct Effects {
     outputs: Vec<Output>,
     /// The key, value and headers of each output, one after another.
     bytes: Vec<u8>,
+    /// One for each store.
+    changes: Vec<Arc<dyn AnyChanges>>,
 }
 
 struct Output {
@@ -26,6 +33,10 @@ struct Output {
 }
 
 impl Effects {
+    pub fn new(changes: Vec<Arc<dyn AnyChanges>>) -> Self {
+        Self { changes, ..Self::default() }
+    }
+
     /// What [`produce`](Self::produce) takes for this topic, if it has been looked up.
     pub fn topic(&self, name: &str) -> Option<usize> {
         self.places.get(name).copied()
@@ -36,16 +47,26 @@ impl Effects {
         self.topics.push(destination);
     }
 
-    pub fn produce(&mut self, topic: usize, source_partition: i32, record: Outgoing<'_>) {
+    pub fn produce(&mut self, topic: usize, source_partition: i32, record: Outgoing<'_>) -> Result<(), Setback> {
+        // If the broker were the one to refuse it, the partition's state would have to be restored.
+        if !self.changes.is_empty()
+            && let Some(limit) = self.topics[topic].exceeded_by(&record)
+        {
+            let name = self.topics[topic].name();
+            return Err(Setback::Fault(Fault::Refused(format!(
+                "its output is over {name}'s max.message.bytes={limit}"
+            ))));
+        }
         let fields = [record.key, record.value, Some(record.headers.encoded())];
         fields.into_iter().flatten().for_each(|field| self.bytes.extend_from_slice(field));
         let lengths = fields.map(|field| field.map(<[u8]>::len));
         self.outputs.push(Output { topic, source_partition, lengths, header_count: record.headers.len() });
+        Ok(())
     }
 
     #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.outputs.is_empty()
+    pub fn has_outputs(&self) -> bool {
+        !self.outputs.is_empty()
     }
 
     /// Each output with its topic and partition: its key's, or with no key its source's.
@@ -60,7 +81,27 @@ impl Effects {
         })
     }
 
-    pub fn clear(&mut self) {
+    /// The steps of a batch's next member have run.
+    pub fn mark_member(&self) {
+        self.changes.iter().for_each(|changes| changes.mark());
+    }
+
+    /// Applies the first member's changes to the stores. Every record of its source before `passed` has settled.
+    #[inline]
+    pub fn apply_changes(&self, passed: i64) -> Settled {
+        self.changes.iter().map(|changes| changes.apply(passed)).fold(Settled::default(), |all, one| Settled {
+            is_counted: all.is_counted | one.is_counted,
+            is_large: all.is_large | one.is_large,
+        })
+    }
+
+    /// Drops the outputs, and the changes of all but the first so many members.
+    pub fn cancel(&mut self, members: usize) {
+        self.clear_outputs();
+        self.changes.iter().for_each(|changes| changes.keep(members));
+    }
+
+    pub fn clear_outputs(&mut self) {
         self.outputs.clear();
         self.bytes.clear();
         self.bytes.shrink_to(KEPT_BYTES);

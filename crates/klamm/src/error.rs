@@ -26,6 +26,8 @@ pub enum ErrorKind {
     Stuck,
     /// A task of the runtime died.
     Internal,
+    /// A [`StoreReader`](crate::StoreReader) lacks a partition that may have the key.
+    NotHere,
 }
 
 impl Error {

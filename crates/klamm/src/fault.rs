@@ -23,6 +23,10 @@ pub(crate) enum Fault {
     NoTopic(String),
     /// The broker will not take its output.
     Refused(String),
+    /// A value that it set cannot be written to its changelog.
+    Unstorable(String),
+    /// Its window has closed.
+    Late(String),
 }
 
 impl Fault {
@@ -36,12 +40,14 @@ impl Fault {
             Self::Unavailable(_) => "Unavailable",
             Self::NoTopic(_) => "NoTopic",
             Self::Refused(_) => "OutputRefused",
+            Self::Unstorable(_) => "StateRefused",
+            Self::Late(_) => "Late",
         }
     }
 
     /// Whether `redact_errors` hides its text, since that may quote the record.
     pub fn may_quote_record(&self) -> bool {
-        matches!(self, Self::Invalid(_) | Self::Failure(_) | Self::Panic(_))
+        matches!(self, Self::Invalid(_) | Self::Failure(_) | Self::Panic(_) | Self::Unstorable(_))
     }
 
     /// As logs and status may show it.
@@ -61,7 +67,12 @@ impl Display for Fault {
             Self::Invalid(invalid) => invalid.fmt(f),
             Self::Failure(failure) => Display::fmt(failure.error(), f),
             Self::Unavailable(cause) => cause.fmt(f),
-            Self::Panic(text) | Self::Skipped(text) | Self::NoTopic(text) | Self::Refused(text) => f.write_str(text),
+            Self::Panic(text)
+            | Self::Skipped(text)
+            | Self::NoTopic(text)
+            | Self::Refused(text)
+            | Self::Unstorable(text)
+            | Self::Late(text) => f.write_str(text),
             Self::Crash => f.write_str("the process died twice while this record alone was running"),
         }
     }

@@ -26,6 +26,10 @@ pub const CLOSING: u8 = 8;
 /// Some hold waits on a record, which an operator may skip.
 pub const ON_RECORD: u8 = 16;
 
+/// The reasons for which a feed's fetching is paused: a hold, or a wait that shows as none.
+const HELD: u32 = 1;
+pub const RESTING: u32 = 2;
+
 /// Each reason is logged this often at most, since a busy throttle pauses partitions all the time.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 /// A busy throttle pauses partitions all the time, so a pause is told to other processes only after this long.
@@ -103,7 +107,7 @@ impl Holds {
             if was_logged {
                 state.logged.insert(reason, since);
                 let TopicPartition { topic, partition } = &self.partition;
-                if matches!(reason, HoldReason::Operator | HoldReason::NotDue) {
+                if matches!(reason, HoldReason::Operator | HoldReason::NotDue | HoldReason::Restore) {
                     tracing::info!(%topic, partition, offset, %reason, ?detail, "partition paused");
                 } else {
                     tracing::error!(%topic, partition, offset, %reason, ?detail, "partition held");
@@ -205,7 +209,7 @@ impl Holds {
         let state = &mut *self.state.lock();
         let is_noted = |entry: &&Entry| match entry.reason {
             HoldReason::NotDue => false,
-            HoldReason::Overload | HoldReason::Retrying => entry.since.elapsed() >= NOTED_PAUSE,
+            HoldReason::Overload | HoldReason::Retrying | HoldReason::Restore => entry.since.elapsed() >= NOTED_PAUSE,
             _ => true,
         };
         let Some(entry) = state.active.values().find(is_noted).filter(|_| !state.closing) else {
@@ -229,7 +233,7 @@ impl Holds {
         let closing = if state.closing { CLOSING | NO_FETCH } else { 0 };
         let effects = state.active.values().fold(closing, |effects, entry| effects | entry.effects);
         if let Some(fetching) = &state.fetching {
-            fetching.set_reason(1, effects & NO_FETCH != 0);
+            fetching.set_reason(HELD, effects & NO_FETCH != 0);
         }
         if self.effects.swap(effects, Relaxed) != effects {
             self.watched.send_replace(effects);

@@ -16,6 +16,7 @@ mod error;
 mod failure;
 mod fault;
 mod holds;
+mod input;
 mod last_resort;
 mod observe;
 mod panics;
@@ -24,8 +25,10 @@ mod pipeline;
 mod policy;
 mod record;
 mod runtime;
+mod setback;
 mod settle;
 mod spec;
+mod state;
 mod status;
 mod steps;
 pub mod testing;
@@ -49,7 +52,10 @@ pub use self::pipeline::{Batches, Flow, Group, Pipeline, Topics};
 pub use self::policy::{DeadLetters, Retries};
 pub use self::record::{Batch, Record, RecordId};
 pub use self::runtime::Handle;
-pub use self::status::{Counts, DeadLetterQueue, Hold, HoldReason, PartitionStatus, Status, Transactions};
+pub use self::state::{Merge, Merges, Moment, State, Store, StoreReader, Table, Window, Windows};
+pub use self::status::{
+    Counts, DeadLetterQueue, Hold, HoldReason, PartitionStatus, StateStatus, Status, StoreStatus, Transactions,
+};
 pub use self::steps::{Route, Service};
 
 /// The types that the decoder and encoder functions return. Their methods are the formats' options.

@@ -7,18 +7,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use klamm_dlq::stores::{OWN_PREFIX, changelog_name, check_store_name};
 use klamm_dlq::{Mode, Topics, check_name};
 use klamm_schema::Unavailable;
 
 use crate::policy::Policy;
+use crate::state::{AnyTable, Rules, StoreSpec};
 use crate::steps::{Executor, RawFilter, Wiring};
 use crate::{Error, Failure, FailureKind};
 
 /// Each call at once has a copy of the decoder and the steps, in each partition.
 const MAX_CALLS_PER_PARTITION: usize = 10_000;
+/// Each commit names them all.
+const MAX_STORES: usize = 16;
 /// One call a day. A slower rate is a mistake.
 const SLOWEST_RATE: f64 = 1.0 / 86_400.0;
 
+#[derive(Default)]
 pub(crate) struct Source {
     pub group: String,
     pub topics: Vec<Arc<str>>,
@@ -26,9 +31,31 @@ pub(crate) struct Source {
     pub needs_registry: bool,
     /// Why the decoder or the encoder cannot work as it was set up.
     pub refusal: Option<Unavailable>,
+    /// In the order of their steps.
+    pub stores: Vec<StoreSpec>,
+    pub tables: Vec<Arc<dyn AnyTable>>,
 }
 
 impl Source {
+    /// The first refusal stands.
+    pub fn refuse(&mut self, refusal: Option<Unavailable>) {
+        self.refusal = self.refusal.take().or(refusal);
+    }
+
+    fn check_stores(&self) -> Result<(), String> {
+        for (index, StoreSpec { rules: Rules { name, expiry, .. }, .. }) in self.stores.iter().enumerate() {
+            check_store_name(name)?;
+            if name.starts_with(OWN_PREFIX) {
+                return Err(format!("{name} cannot name a store, since klamm's own start with {OWN_PREFIX}"));
+            } else if self.stores[..index].iter().any(|other| other.rules.name == *name) {
+                return Err(format!("two steps have the store {name}; each needs one of its own"));
+            } else if expiry.is_some_and(|time| time.as_millis() == 0) {
+                return Err(format!("the store {name} would keep nothing; give it at least a millisecond"));
+            }
+        }
+        Ok(())
+    }
+
     pub fn describe(&self, mut out: fmt::DebugStruct<'_, '_>) -> fmt::Result {
         out.field("group", &self.group).field("topics", &self.topics).finish_non_exhaustive()
     }
@@ -68,13 +95,13 @@ pub(crate) type SideTopics = BTreeMap<Arc<str>, Topics>;
 impl Spec {
     pub fn new(source: Source, executor: BuildExecutor) -> Self {
         Self {
+            exactly_once: !source.stores.is_empty(),
             source,
             executor,
             batch: None,
             has_output: false,
             output_topic: None,
             output_to_source: false,
-            exactly_once: false,
             offsets_from: None,
             policy: Policy::default(),
             classify: None,
@@ -95,6 +122,7 @@ impl Spec {
         if let Some(refusal) = &self.source.refusal {
             return Err(Error::config(refusal));
         }
+        self.source.check_stores().map_err(Error::config)?;
         let refusals = [
             (self.source.group.is_empty(), "the group's name is empty"),
             (self.source.topics.is_empty(), "`consume` was given no topic"),
@@ -131,6 +159,11 @@ impl Spec {
                 self.offsets_from.is_some() && !self.policy.parking_lot.is_empty(),
                 "`offsets_from` and `parking_lot` exclude each other, since a parked record would look like a repeat",
             ),
+            (
+                self.offsets_from.is_some() && self.has_state(),
+                "`offsets_from` and state exclude each other, since a store cannot start at another offset than its own",
+            ),
+            (self.source.stores.len() > MAX_STORES, "a pipeline can have 16 stores"),
             (self.timeout.is_zero(), "`timeout` must be above zero"),
             (
                 self.quarantine_crashes && self.policy.dead_letters.mode == Mode::Hold,
@@ -175,6 +208,8 @@ impl Spec {
             ))
         } else if is_side_topic(sides, topic) {
             Some(format!("output to {topic} is refused, since it holds the pipeline's own dead or parked letters"))
+        } else if self.is_changelog(topic) {
+            Some(format!("output to {topic} is refused, since it holds the pipeline's own state"))
         } else if self.consumes(topic) && !self.output_to_source {
             Some(format!(
                 "output to {topic}, which the pipeline consumes, would loop; `allow_output_to_source` allows it"
@@ -182,6 +217,16 @@ impl Spec {
         } else {
             None
         }
+    }
+
+    /// Whether its partitions have stores.
+    pub fn has_state(&self) -> bool {
+        !self.source.stores.is_empty()
+    }
+
+    fn is_changelog(&self, topic: &str) -> bool {
+        let Source { group, topics, stores, .. } = &self.source;
+        topics.iter().any(|source| stores.iter().any(|store| changelog_name(source, group, &store.rules.name) == topic))
     }
 
     fn consumes(&self, topic: &str) -> bool {

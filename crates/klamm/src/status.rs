@@ -31,6 +31,8 @@ pub struct Status {
     pub commit_failures: u64,
     /// Its transactions, if it is [exactly once](crate::Pipeline::exactly_once).
     pub transactions: Option<Transactions>,
+    /// Its stores and tables, if it has any.
+    pub state: Option<StateStatus>,
     /// Lookups in the schema registry, by outcome: `found`, `not-found` or `failed`.
     pub registry_lookups: BTreeMap<&'static str, u64>,
     /// Bytes in use of `klamm.buffer.bytes`.
@@ -99,6 +101,32 @@ pub struct Transactions {
     pub commit_time: Duration,
     /// The same for those that were aborted, with the recovery after each.
     pub abort_time: Duration,
+}
+
+/// A pipeline's stores and tables in this process.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct StateStatus {
+    /// An estimate of the memory that they take together.
+    pub bytes: usize,
+    /// `klamm.state.bytes`.
+    pub limit: usize,
+    /// Each store, over the partitions that this process has.
+    pub stores: Vec<StoreStatus>,
+    /// Each table, by the name of its topic.
+    pub tables: Vec<StoreStatus>,
+}
+
+/// The size of a store or a table.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct StoreStatus {
+    /// Its name.
+    pub name: String,
+    /// Its keys. In a store of windows, each open window is one.
+    pub keys: u64,
+    /// An estimate of their memory.
+    pub bytes: usize,
 }
 
 /// A source topic's dead letter queue. It is read from the topics, so it counts the letters of every member and every run.
@@ -198,10 +226,14 @@ pub enum HoldReason {
     Commit,
     /// [`offsets_from`](crate::Pipeline::offsets_from) fails to say where the partition starts.
     Offsets,
+    /// Its stores, or a table, are being read into memory.
+    Restore,
+    /// Its state would be wrong if it went on, takes more than `klamm.state.bytes`, or cannot be written.
+    State,
 }
 
 impl HoldReason {
-    pub(crate) const ALL: [Self; 15] = [
+    pub(crate) const ALL: [Self; 17] = [
         Self::Overload,
         Self::Operator,
         Self::Retrying,
@@ -217,6 +249,8 @@ impl HoldReason {
         Self::Quarantine,
         Self::Commit,
         Self::Offsets,
+        Self::Restore,
+        Self::State,
     ];
 
     pub(crate) fn label(self) -> &'static str {
@@ -236,6 +270,8 @@ impl HoldReason {
             Self::Quarantine => "quarantine",
             Self::Commit => "commit",
             Self::Offsets => "offsets",
+            Self::Restore => "restore",
+            Self::State => "state",
         }
     }
 }

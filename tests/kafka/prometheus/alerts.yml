@@ -164,3 +164,20 @@ tests:
             exp_annotations:
               summary: g keeps aborting transactions
               runbook_url: runbook.md#transactions-abort
+
+  - name: one member's state grows
+    interval: 1m
+    input_series:
+      - { series: 'klamm_state_bytes{group="g",instance="a"}', values: 80 81x12 }
+      - { series: 'klamm_state_bytes{group="g",instance="b"}', values: 1x13 }
+      - { series: 'klamm_state_limit_bytes{group="g",instance="a"}', values: 100x13 }
+      - { series: 'klamm_state_limit_bytes{group="g",instance="b"}', values: 100x13 }
+    alert_rule_test:
+      - { eval_time: 10m, alertname: KlammStateNearLimit }
+      - eval_time: 11m
+        alertname: KlammStateNearLimit
+        exp_alerts:
+          - exp_labels: { group: g, severity: warning }
+            exp_annotations:
+              summary: The state of g is near its limit, at which partitions are held
+              runbook_url: runbook.md#state-is-near-its-limit

@@ -160,3 +160,15 @@ async fn an_hours_retry_after_shows_on_every_partition_and_ends_by_a_skip_a_resu
         assert_eq!((&calls.handled(0)[..], calls.handled(1)), (first, vec![0]), "{ending}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_hold_on_a_corrupt_batch_lasts_through_each_new_try() {
+    let run = Run::start(1, || Ok(())).await;
+    let (_, batch) = Message::pack([Message::new("v")], 0, klamm_client::batch::Compression::None).remove(0);
+    let mut bytes = batch.bytes().to_vec();
+    *bytes.last_mut().unwrap() ^= 1;
+    run.cluster.append_batch("payments", 0, bytes);
+    sleep(2 * MINUTE).await;
+    run.assert_held_with_no_harm(HoldReason::Unreadable);
+    assert!(run.handle.status().partition("payments", 0).unwrap().holds[0].duration > MINUTE);
+}

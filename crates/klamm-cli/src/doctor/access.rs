@@ -8,7 +8,13 @@ use klamm_dlq::{Topics, lock_name};
 
 use super::report::{Report, grant};
 
-pub async fn check(cluster: &Cluster, topics: &Topics, report: &mut Report<'_>) -> Result<()> {
+pub async fn check(
+    cluster: &Cluster,
+    topics: &Topics,
+    changelogs: &[String],
+    tables: &[String],
+    report: &mut Report<'_>,
+) -> Result<()> {
     let lock = topics.dlq().map(lock_name).unwrap_or_default();
     let mut needs = vec![("topic", topics.source(), Access::Read, true), ("group", topics.group(), Access::Read, true)];
     for topic in topics.all() {
@@ -17,6 +23,8 @@ pub async fn check(cluster: &Cluster, topics: &Topics, report: &mut Report<'_>) 
             ("topic", topic, Access::Read, Some(topic) != topics.dlq()),
         ]);
     }
+    needs.extend(changelogs.iter().map(|topic| ("topic", topic.as_str(), Access::Write, true)));
+    needs.extend(changelogs.iter().chain(tables).map(|topic| ("topic", topic.as_str(), Access::Read, true)));
     needs.extend(topics.all().map(|topic| ("topic", topic, Access::Delete, false)));
     needs.push(("group", &lock, Access::Read, false));
 

@@ -60,7 +60,7 @@ impl Group {
                 detail += &format!("; the downstream asked to wait, for {} more", span(asked));
                 fix = "`klamm dlq skip` or `Handle::resume` ends the wait";
             }
-            let passes = matches!(&**reason, "overload" | "retrying" | "operator")
+            let passes = matches!(&**reason, "overload" | "retrying" | "operator" | "restore")
                 && lasted.saturating_add(asked.max(0)) < LONG_MS;
             if passes { report.warn("holds", &detail, fix) } else { report.fault("holds", &detail, fix) }?;
         }

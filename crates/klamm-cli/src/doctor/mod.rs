@@ -6,6 +6,7 @@ mod letters;
 mod print;
 mod registry;
 mod report;
+mod stores;
 mod transactions;
 
 use std::time::Duration;
@@ -18,6 +19,7 @@ use klamm_client::cluster::{Cluster, Purpose};
 use klamm_client::config::Config;
 use klamm_client::error::ErrorKind;
 use klamm_client::produce::Producer;
+use klamm_dlq::stores::changelog_name;
 use klamm_dlq::{Mode, Overrides, Topics, allowed_topic, create_command, survey};
 
 use self::holds::Group;
@@ -27,7 +29,7 @@ use crate::args::{Connection, duration};
 use crate::exit::Exit;
 use crate::term::Out;
 
-/// Check the connection, the registry, and a group's topics, ACLs, transactions, holds and letters
+/// Check the connection, the registry, and a group's topics, stores, ACLs, transactions, holds and letters
 #[derive(clap::Args)]
 #[command(after_help = "\
 Run it with the pipeline's own credentials. It changes nothing. Each fault comes with its fix.
@@ -72,6 +74,12 @@ pub struct Doctor {
     /// Also look for hanging transactions in these topics, which the pipeline writes
     #[arg(long, value_name = "TOPICS", value_delimiter = ',', requires = "topic")]
     output: Vec<String>,
+    /// The pipeline is to have these stores; those that it has already are found
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', requires = "topic")]
+    store: Vec<String>,
+    /// The pipeline looks rows up in these topics
+    #[arg(long, value_name = "TOPICS", value_delimiter = ',', requires = "topic")]
+    table: Vec<String>,
 }
 
 impl Doctor {
@@ -84,7 +92,9 @@ impl Doctor {
         let topics = self.topic.zip(self.group).map(derive).transpose()?;
         let topics = topics.map(|topics| topics.expiring_after(self.expire_after));
         if let (Some(style), Some(topics)) = (self.print, &topics) {
-            return print::print(&Cluster::connect(&config).await?, topics, style, out).await;
+            let cluster = Cluster::connect(&config).await?;
+            return print::print(&cluster, topics, &stores::names(&config, topics, &self.store).await, style, out)
+                .await;
         }
         let report = &mut Report { out, faults: 0 };
         let cluster = connect(&config, report).await?;
@@ -95,9 +105,17 @@ impl Doctor {
         if let (Some(cluster), Some(topics)) = (&cluster, &topics) {
             let group = Group::read(cluster, topics).await;
             check_topics(cluster, topics, group.as_ref().unwrap_or(&Group::default()), report).await?;
-            access::check(cluster, topics, report).await?;
-            let is_exactly_once = self.exactly_once || group.as_ref().is_ok_and(|group| group.is_exactly_once);
-            transactions::check(cluster, topics, is_exactly_once, &self.output, report).await?;
+            let stores = stores::names(&config, topics, &self.store).await;
+            for topic in stores::check(cluster, topics, &stores, report).await?.missing {
+                check_missing(cluster, &topic, report).await?;
+            }
+            let changelogs: Vec<_> =
+                stores.iter().map(|it| changelog_name(topics.source(), topics.group(), it)).collect();
+            access::check(cluster, topics, &changelogs, &self.table, report).await?;
+            let is_exactly_once =
+                self.exactly_once || !stores.is_empty() || group.as_ref().is_ok_and(|group| group.is_exactly_once);
+            let others = [self.output, changelogs, self.table].concat();
+            transactions::check(cluster, topics, is_exactly_once, &others, report).await?;
             match group {
                 Ok(group) => group.report(cluster.env().now_ms(), report)?,
                 Err(error) => report.warn("holds", &format!("they cannot be read: {error}"), "see the ACLs above")?,
@@ -182,12 +200,7 @@ async fn check_topics(cluster: &Cluster, topics: &Topics, group: &Group, report:
     if survey.missing.is_empty() {
         report.ok("topics", &format!("{} exist", topics.all().collect::<Vec<_>>().join(", ")))?;
     }
-    for finding in &survey.findings {
-        match finding.fatal {
-            true => report.fault("settings", &finding.problem, &finding.fix)?,
-            false => report.warn("settings", &finding.problem, &finding.fix)?,
-        }
-    }
+    survey.findings.iter().try_for_each(|finding| report.finding("settings", finding))?;
     if survey.findings.is_empty() && survey.missing.is_empty() {
         report.ok("settings", "retention, size limits and cleanup policies are sound")?;
     }

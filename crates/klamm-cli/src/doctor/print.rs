@@ -18,8 +18,9 @@ pub enum Style {
     Terraform,
 }
 
-pub async fn print(cluster: &Cluster, topics: &Topics, style: Style, out: &mut Out) -> Result<()> {
-    let missing = survey(cluster, topics).await?.missing;
+pub async fn print(cluster: &Cluster, topics: &Topics, stores: &[String], style: Style, out: &mut Out) -> Result<()> {
+    let mut missing = survey(cluster, topics).await?.missing;
+    missing.extend(super::stores::survey(cluster, topics, stores).await?.missing);
     for topic in &missing {
         // Whoever runs this need not be allowed to create topics, nor even to try.
         let (topic, left_out) = &allowed_topic(cluster, topic).await.unwrap_or((topic.clone(), None));

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use klamm_client::cluster::Cluster;
+use klamm_dlq::Finding;
 use serde_json::json;
 
 use crate::term::Out;
@@ -24,6 +25,10 @@ impl Report<'_> {
     pub fn fault(&mut self, check: &str, detail: &str, fix: &str) -> Result<()> {
         self.faults += 1;
         self.add("fault", check, detail, Some(fix))
+    }
+
+    pub fn finding(&mut self, check: &str, Finding { fatal, problem, fix, .. }: &Finding) -> Result<()> {
+        if *fatal { self.fault(check, problem, fix) } else { self.warn(check, problem, fix) }
     }
 
     fn add(&mut self, status: &str, check: &str, detail: &str, fix: Option<&str>) -> Result<()> {

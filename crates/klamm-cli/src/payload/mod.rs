@@ -189,6 +189,11 @@ pub fn text_or_hex(bytes: Option<&[u8]>, limit: usize) -> String {
     }
 }
 
+/// Whether a key is what a person typed: its text, or its bytes as [`text_or_hex`] prints them.
+pub fn is_key(key: &[u8], typed: &str) -> bool {
+    key == typed.as_bytes() || (typed.len() == 2 * key.len() + 2 && text_or_hex(Some(key), usize::MAX) == typed)
+}
+
 /// The JSON object or array that a payload is, after any schema id or GUID in front.
 pub fn json_body(bytes: &[u8]) -> Option<&str> {
     let body = match bytes {

@@ -1,7 +1,7 @@
 //! What a job would do, and what a person must know before it does.
 
 use anyhow::Result;
-use klamm_dlq::{Dlq, Job, Letter, Preview, State, Verb};
+use klamm_dlq::{Dlq, Job, Letter, Preview, Reason, State, Verb};
 
 use crate::payload::{Decoding, Parts, Payloads, Side};
 use crate::term::letters;
@@ -51,6 +51,8 @@ pub struct Review {
     pub decoding: Decoding,
     /// The letters whose repair leaves a key or value without the schema that it named.
     pub unframed: u64,
+    /// Those whose window had closed.
+    pub late: u64,
 }
 
 impl Review {
@@ -63,9 +65,11 @@ impl Review {
     ) -> Result<Self> {
         let mut decoding = Decoding::default();
         let mut unframed = 0;
+        let mut late = 0;
         let mut page = Page::default();
         let add = async |letter: &Letter, position| {
             inspect(letter, position);
+            late += u64::from(letter.facts().reason == Reason::Late.as_str());
             if loses_schema(letter, job) {
                 unframed += 1;
             } else if let Some(payloads) = &mut payloads {
@@ -81,7 +85,7 @@ impl Review {
             // Well-formed JSON is of no use to a pipeline that expects a schema.
             decoding.invalid += unframed;
         }
-        Ok(Self { preview, decoding, unframed })
+        Ok(Self { preview, decoding, unframed, late })
     }
 }
 
@@ -107,6 +111,10 @@ pub fn cautions(review: &Review, job: &Job) -> Vec<String> {
              give the repair as JSON to be encoded.",
             letters(review.unframed)
         ));
+    }
+    if matches!(&job.verb, Verb::Redrive(redrive) if redrive.to.is_none()) && review.late > 0 {
+        let why = "a closed window stays closed. Settle such a record by hand, and discard its letter";
+        cautions.push(format!("No redrive can cure {} with the reason `late`: {why}.", letters(review.late)));
     }
     if matches!(job.verb, Verb::Redrive(_)) && review.preview.tally.taken > 0 {
         cautions.push(

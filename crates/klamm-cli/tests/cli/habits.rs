@@ -5,7 +5,7 @@ use support::Message;
 
 use crate::common::{Desk, Shell, column};
 
-const COMMANDS: [&str; 11] = [
+const COMMANDS: [&str; 15] = [
     "dlq topics",
     "dlq summary",
     "dlq list",
@@ -15,6 +15,10 @@ const COMMANDS: [&str; 11] = [
     "dlq redrive",
     "dlq discard",
     "dlq skip",
+    "state list",
+    "state get",
+    "state export",
+    "state reset",
     "doctor",
     "dev",
 ];
@@ -115,11 +119,13 @@ async fn each_command_has_examples_and_every_example_parses() {
     for command in COMMANDS {
         texts.push(shell.run(&format!("klamm {command} --help")).await.says(0, &[&format!("\n  klamm {command}")]).out);
     }
-    for page in ["cli", "runbook", "dead-letters"] {
+    for page in ["cli", "runbook", "dead-letters", "state"] {
         texts.push(std::fs::read_to_string(format!("{}/../../docs/{page}.md", env!("CARGO_MANIFEST_DIR"))).unwrap());
     }
     let examples = texts.iter().flat_map(|text| text.lines()).map(str::trim);
-    for example in examples.filter(|line| line.starts_with("klamm dlq ") || line.starts_with("klamm doctor")) {
+    for example in examples
+        .filter(|line| ["klamm dlq ", "klamm doctor", "klamm state "].iter().any(|start| line.starts_with(start)))
+    {
         // The malformed property stops it once its arguments are parsed, before it connects.
         let command = example.split(['|', '>', '#']).next().unwrap().replace("--config client.properties", "");
         shell.run(&format!("{command} -X stop")).await.says(2, &["-X takes NAME=VALUE"]);

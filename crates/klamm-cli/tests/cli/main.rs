@@ -17,5 +17,6 @@ mod reading;
 mod redrive;
 mod retention;
 mod skip;
+mod state;
 mod stored;
 mod values;

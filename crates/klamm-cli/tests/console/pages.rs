@@ -209,3 +209,15 @@ async fn without_its_schema_a_payload_is_shown_as_bytes() {
     desk.kafka.registry().set_outage(None);
     console.shows("/letters/0:0", &["\"cents\": 1"]).await;
 }
+
+#[tokio::test]
+async fn a_groups_stores_are_shown_with_their_values_as_text() {
+    let (desk, _handle) = crate::common::with_totals().await;
+    let console = Console::start(&desk, "").await;
+    let path = format!("/state/{}.{}", desk.topic, desk.group);
+    console.until("/state", &["counts", "totals"]).await;
+    console.until(&format!("{path}/totals"), &["a 7 0", "0x0062 1 1", "<i> 3 1"]).await;
+    let page = console.until(&format!("{path}/counts?key=a"), &["a 2 2023-11-14T22:14:00.000Z to"]).await;
+    assert!(!page.text().contains("0x0062"));
+    console.get(&format!("{path}/other")).await.says(404, "no such store");
+}

@@ -49,7 +49,7 @@ impl Compression {
 
     pub(super) fn decompress(self, input: Bytes, limit: usize) -> Result<Bytes, Refusal> {
         let decode: fn(&Bytes, &mut Buffer) -> Result<(), Refusal> = match self {
-            Self::None if input.len() > limit => return Err(Refusal::TooLarge),
+            // It takes no more memory than it has already.
             Self::None => return Ok(input),
             Self::Gzip => gunzip,
             Self::Snappy => unsnap,

@@ -41,6 +41,14 @@ pub struct Slot {
     header_count: u32,
 }
 
+impl Slot {
+    /// The same record, with another time.
+    #[must_use]
+    pub fn with_timestamp(self, timestamp: i64) -> Self {
+        Self { timestamp, ..self }
+    }
+}
+
 /// One record, borrowed from its batch.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct RecordRef<'a> {

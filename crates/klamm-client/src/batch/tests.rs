@@ -218,7 +218,7 @@ fn mangled_payloads_under_a_true_crc_never_panic_or_pass_the_limit() {
 }
 
 #[test]
-fn the_output_limit_is_exact_in_every_codec() {
+fn the_output_limit_is_exact_in_every_codec_that_unpacks() {
     // The first size is that of a new buffer, which a gzip member then ends with.
     for size in [64 << 10, 300_000] {
         let mut builder = BatchBuilder::new();
@@ -226,8 +226,8 @@ fn the_output_limit_is_exact_in_every_codec() {
         for codec in Compression::ALL {
             let batch = builder.finish(codec);
             assert_eq!(batch.open(size).unwrap().size(), size, "{codec}");
-            let error = batch.open(size - 1).unwrap_err().to_string();
-            assert!(error.contains("klamm.buffer.bytes"), "{codec}: {error}");
+            let is_refused = batch.open(size - 1).is_err_and(|error| error.to_string().contains("klamm.buffer.bytes"));
+            assert_eq!(is_refused, codec != Compression::None, "{codec}");
         }
     }
 }

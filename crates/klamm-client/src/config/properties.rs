@@ -42,6 +42,8 @@ pub(super) const PROPERTIES: &[Property] = properties! { text:
     "klamm.engine" => engine = choice(text, &[("native", Engine::Native), ("rskafka", Engine::Rskafka)])?;
     "klamm.buffer.bytes" => buffer_bytes = number(text, MIN_BUFFER_BYTES..=isize::MAX as u64)? as usize;
     "klamm.create.topics" => create_topics = flag(text)?;
+    "klamm.state.bytes" => state_bytes = number(text, MIN_BUFFER_BYTES..=isize::MAX as u64)? as usize;
+    "klamm.state.dir" => state_dir = (!text.is_empty()).then(|| text.into());
     "klamm.hold.on.data.loss" => hold_on_data_loss = flag(text)?;
 
     "auto.commit.interval.ms" => commit_interval = millis(text)?;

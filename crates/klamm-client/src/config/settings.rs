@@ -1,5 +1,6 @@
 //! The properties, typed.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::batch::Compression;
@@ -65,6 +66,10 @@ pub struct Settings {
     pub buffer_bytes: usize,
     /// `klamm.create.topics`
     pub create_topics: bool,
+    /// `klamm.state.bytes`
+    pub state_bytes: usize,
+    /// `klamm.state.dir`
+    pub state_dir: Option<PathBuf>,
     /// `auto.commit.interval.ms`
     pub commit_interval: Duration,
     /// `commit.interval.ms`
@@ -122,6 +127,8 @@ impl Default for Settings {
             engine: Engine::Native,
             buffer_bytes: 64 << 20,
             create_topics: true,
+            state_bytes: 1 << 30,
+            state_dir: None,
             commit_interval: Duration::from_secs(1),
             transaction_interval: Duration::from_millis(100),
             // A process that dies in a transaction keeps `read_committed` readers waiting this long.

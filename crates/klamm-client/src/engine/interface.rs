@@ -62,6 +62,8 @@ pub(crate) struct Fetched {
     pub log_start: Option<i64>,
     /// The end of what this fetch may read.
     pub end: Option<i64>,
+    /// Whether an open transaction keeps records past that end from the reader.
+    pub hides_records: bool,
 }
 
 pub(crate) struct Write {

@@ -125,16 +125,18 @@ impl Native {
             aborted: aborted.map(|aborted| (aborted.first_offset, aborted.producer_id.0)).collect(),
             log_start: known(data.log_start_offset),
             end: known(data.last_stable_offset).filter(|_| committed).or(known(data.high_watermark)),
+            hides_records: committed && (0..data.high_watermark).contains(&data.last_stable_offset),
         })
     }
 
-    /// As [`Engine::produce`], under a transactional id and in a version up to the one beside it.
+    /// As [`Engine::produce`], under a transactional id and in a version up to the one beside it. It gives the offset of
+    /// each batch, or -1.
     pub(crate) async fn produce_in(
         &self,
         transaction: Option<(&str, i16)>,
         broker: i32,
         writes: &[Write],
-    ) -> Vec<Result<()>> {
+    ) -> Vec<Result<i64>> {
         self.try_produce(transaction, broker, writes).await.unwrap_or_else(|error| vec![Err(error); writes.len()])
     }
 
@@ -143,7 +145,7 @@ impl Native {
         transaction: Option<(&str, i16)>,
         broker: i32,
         writes: &[Write],
-    ) -> Result<Vec<Result<()>>> {
+    ) -> Result<Vec<Result<i64>>> {
         let partition = |write: &Write| {
             PartitionProduceData::default()
                 .with_index(write.target.partition.partition)
@@ -173,10 +175,13 @@ impl Native {
             let silent =
                 || Error::new(ErrorKind::Protocol, format_args!("broker {broker} said nothing of {partition}"));
             let result = found.get(&key(target, version)).ok_or_else(silent)?;
-            Error::check(result.error_code, format_args!("write to {partition}")).map_err(|error| {
-                let culprit = result.record_errors.first().and_then(|error| error.batch_index_error_message.as_deref());
-                error.quoting(culprit.or(result.error_message.as_deref()))
-            })
+            Error::check(result.error_code, format_args!("write to {partition}")).map(|()| result.base_offset).map_err(
+                |error| {
+                    let culprit =
+                        result.record_errors.first().and_then(|error| error.batch_index_error_message.as_deref());
+                    error.quoting(culprit.or(result.error_message.as_deref()))
+                },
+            )
         };
         Ok(writes.iter().map(outcome).collect())
     }
@@ -215,6 +220,8 @@ impl Engine for Native {
     }
 
     fn produce<'a>(&'a self, broker: i32, writes: &'a [Write]) -> BoxFuture<'a, Vec<Result<()>>> {
-        Box::pin(self.produce_in(None, broker, writes))
+        Box::pin(
+            async move { self.produce_in(None, broker, writes).await.into_iter().map(|it| it.map(drop)).collect() },
+        )
     }
 }

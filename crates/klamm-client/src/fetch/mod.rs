@@ -157,6 +157,11 @@ impl Control {
         self.shared.planner.lock().stream(self.id)?.log_start
     }
 
+    /// A time at which the partition had no record from `offset` on, if the last fetch showed that.
+    pub fn ended_before(&self, offset: i64) -> Option<Instant> {
+        self.shared.planner.lock().stream(self.id)?.ended.filter(|(end, _)| *end <= offset).map(|(_, at)| at)
+    }
+
     /// The end of what may be read, as last heard. It stays fresh while the feed is paused.
     pub fn end(&self) -> Option<i64> {
         self.shared.planner.lock().stream(self.id)?.end

@@ -70,6 +70,10 @@ pub(super) struct Stream {
     pub bounds_due: Instant,
     pub log_start: Option<i64>,
     pub end: Option<i64>,
+    /// An offset, and a time at which the log ended there at the latest.
+    pub ended: Option<(i64, Instant)>,
+    /// When the last fetch was answered. The next was sent after that, however long its own answer then lay unread.
+    answered: Instant,
     /// The epoch that it was opened in, until metadata has caught up with that. An older leader has been deposed.
     least_epoch: i32,
     /// The epoch of the deposed leader that metadata names.
@@ -101,6 +105,8 @@ impl Stream {
             bounds_due: now + FIRST_BOUNDS,
             log_start: None,
             end: None,
+            ended: None,
+            answered: now,
             least_epoch: position.epoch,
             stale_epoch: None,
             reasons: 0,
@@ -235,6 +241,8 @@ impl Stream {
         digest.entries.into_iter().for_each(|entry| self.queue.push(entry));
         self.position = digest.next;
         self.bounded(digest.log_start, digest.end, now);
+        let asked_after = std::mem::replace(&mut self.answered, now);
+        self.ended = digest.end.filter(|_| !digest.hides_records).map(|end| (end, asked_after));
         self.behind = self.end.is_some_and(|end| self.position.offset < end);
         match digest.error {
             Some(error) => self.fail(error.about(&self.target.partition), now, env),

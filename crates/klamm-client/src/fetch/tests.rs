@@ -90,7 +90,13 @@ impl Log {
         records.truncate(limit);
         let aborted =
             self.aborted.iter().filter(|(.., marker)| *marker >= offset).map(|&(first, producer, _)| (first, producer));
-        Fetched { records: records.into(), aborted: aborted.collect(), log_start: Some(0), end: Some(self.end()) }
+        Fetched {
+            records: records.into(),
+            aborted: aborted.collect(),
+            log_start: Some(0),
+            end: Some(self.end()),
+            hides_records: false,
+        }
     }
 }
 

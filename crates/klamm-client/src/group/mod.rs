@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::member::{Event, Events, Member, Release};
-pub use self::offsets::committed_offsets;
+pub use self::offsets::{committed_offsets, set_offsets};
 use self::rules::{Rules, START_LIMIT};
 pub(crate) use self::tenure::Standing;
 pub use self::tenure::{Commit, Committed, Tenure};

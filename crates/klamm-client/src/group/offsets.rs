@@ -1,12 +1,13 @@
-//! Reading a group's stored positions.
+//! Reading a group's stored positions, and setting those of a group that is stopped.
 
 use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::OffsetFetchRequest;
+use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
 };
+use kafka_protocol::messages::{OffsetCommitRequest, OffsetFetchRequest};
 use tokio::time::Instant;
 
 use super::call::{BACKOFF, is_loud};
@@ -26,6 +27,44 @@ pub async fn committed_offsets(
 ) -> Result<Vec<Option<Committed>>> {
     let deadline = Instant::now() + START_LIMIT;
     read(&Link::to_group(cluster, &group.into()), partitions, || Instant::now() < deadline).await
+}
+
+/// Stores positions for a group that has no members. The coordinator refuses that while it has any.
+pub async fn set_offsets(cluster: &Cluster, group: &str, commits: &[(TopicPartition, Committed)]) -> Result<()> {
+    let topics = commits.chunk_by(|(one, _), (next, _)| one.topic == next.topic).map(|rows| {
+        let partitions = rows.iter().map(|(partition, Committed { position, metadata })| {
+            OffsetCommitRequestPartition::default()
+                .with_partition_index(partition.partition)
+                .with_committed_offset(position.offset)
+                .with_committed_leader_epoch(position.epoch)
+                .with_committed_metadata(Some(text(metadata)))
+        });
+        OffsetCommitRequestTopic::default()
+            .with_name(text(&rows[0].0.topic).into())
+            .with_partitions(partitions.collect())
+    });
+    let request = OffsetCommitRequest::default().with_group_id(text(group).into()).with_topics(topics.collect());
+    let link = Link::to_group(cluster, &group.into());
+    let commit = || async {
+        let answer = async { link.connection().await?.send(&request).await }.await;
+        let stored = answer.and_then(|answer| {
+            let mut rows = answer.topics.iter().flat_map(|topic| &topic.partitions);
+            rows.try_for_each(|row| Error::check(row.error_code, format_args!("set the offsets of group {group}")))
+        });
+        if stored.as_ref().is_err_and(|error| error.code().is_none_or(has_moved)) {
+            link.reset().await;
+        }
+        stored
+    };
+    crate::admin::retry(cluster, START_LIMIT, commit).await.map_err(|error| match error.code() {
+        Some(
+            ResponseError::UnknownMemberId | ResponseError::IllegalGeneration | ResponseError::RebalanceInProgress,
+        ) => {
+            let advice = "stop them first; one that was killed, or is static, counts until its session has ended";
+            Error::new(ErrorKind::Config, format_args!("the group {group} has members; {advice}"))
+        }
+        _ => error,
+    })
 }
 
 /// Reads positions, and retries errors that pass while `is_patient`.

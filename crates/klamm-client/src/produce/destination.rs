@@ -1,11 +1,19 @@
 //! A topic to write to.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::SeqCst;
 
+use parking_lot::Mutex;
+
+use super::outgoing::Outgoing;
+use crate::batch::{BatchBuilder, Compression, HEADER_BYTES};
 use crate::cluster::Topic;
+
+/// The most that a record's lengths, deltas and attributes add to its fields.
+pub(super) const RECORD_OVERHEAD: usize = 36;
 
 /// A topic that a [`Producer`](super::Producer) has looked up.
 #[derive(Clone)]
@@ -16,17 +24,31 @@ struct Inner {
     name: Arc<str>,
     partitions: AtomicI32,
     max_bytes: Option<usize>,
+    committed_ends: Mutex<BTreeMap<i32, i64>>,
 }
 
 impl Destination {
     pub(super) fn new(number: usize, topic: &Topic, max_bytes: Option<usize>) -> Self {
         let partitions = AtomicI32::new(topic.partitions.len() as i32);
-        Self(Arc::new(Inner { number, name: topic.name.clone(), partitions, max_bytes }))
+        Self(Arc::new(Inner {
+            number,
+            name: topic.name.clone(),
+            partitions,
+            max_bytes,
+            committed_ends: Mutex::default(),
+        }))
     }
 
     /// A topic of one partition that belongs to no producer, for what stands in for one in a test.
     pub fn detached(name: &str) -> Self {
-        Self(Arc::new(Inner { number: usize::MAX, name: name.into(), partitions: 1.into(), max_bytes: None }))
+        let committed_ends = Mutex::default();
+        Self(Arc::new(Inner {
+            number: usize::MAX,
+            name: name.into(),
+            partitions: 1.into(),
+            max_bytes: None,
+            committed_ends,
+        }))
     }
 
     /// Its name.
@@ -42,6 +64,24 @@ impl Destination {
     /// The partition where Java's producer puts this key.
     pub fn partition_for(&self, key: &[u8]) -> i32 {
         (murmur2(key) as i32 & i32::MAX) % self.partitions()
+    }
+
+    /// Its `max.message.bytes`, if that is known and this record is over it however it is compressed.
+    #[inline]
+    pub fn exceeded_by(&self, record: &Outgoing<'_>) -> Option<usize> {
+        let fields = [record.key, record.value, Some(record.headers.encoded())];
+        let most = HEADER_BYTES + RECORD_OVERHEAD + fields.iter().flatten().map(|field| field.len()).sum::<usize>();
+        self.0.max_bytes.filter(|limit| most > *limit && least_bytes(record) > *limit)
+    }
+
+    /// An offset in this partition that no later write of this producer's transactions lies before.
+    pub fn committed_end(&self, partition: i32) -> i64 {
+        self.0.committed_ends.lock().get(&partition).copied().unwrap_or(0)
+    }
+
+    /// Each commit sets it. So may a writer that has read the partition to its end.
+    pub fn set_committed_end(&self, partition: i32, end: i64) {
+        self.0.committed_ends.lock().insert(partition, end);
     }
 
     pub(super) fn number(&self) -> usize {
@@ -62,6 +102,13 @@ impl fmt::Debug for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Destination({})", self.name())
     }
+}
+
+#[cold]
+fn least_bytes(record: &Outgoing<'_>) -> usize {
+    let mut builder = BatchBuilder::new();
+    builder.push(record.timestamp, record.key, record.value, record.headers);
+    builder.finish(Compression::Zstd).bytes().len().min(builder.size())
 }
 
 /// MurmurHash2, with Kafka's seed.

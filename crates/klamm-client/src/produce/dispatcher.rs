@@ -28,7 +28,7 @@ const MAX_IN_FLIGHT: usize = 3;
 pub(super) struct Request {
     pub broker: i32,
     pub writes: Vec<Write>,
-    places: Vec<Place>,
+    pub places: Vec<Place>,
     bytes: usize,
     wire_bytes: usize,
     ticket: u64,

@@ -7,6 +7,7 @@ use kafka_protocol::ResponseError::*;
 use tokio::time::Instant;
 
 use super::batcher::{Batcher, wire_bytes};
+use super::destination::RECORD_OVERHEAD;
 use super::identity::{Identities, Numbering};
 use super::queue::Source;
 use crate::batch::{BatchBuilder, BatchHeader, Compression, HEADER_BYTES, RawBatch, Sequence};
@@ -17,9 +18,6 @@ use crate::partition::TopicPartition;
 
 /// Kafka's default `max.message.bytes`, near enough. Larger batches gain nothing.
 const BATCH_BYTES: usize = 1 << 20;
-
-/// The most that a record's lengths, deltas and attributes add to its fields.
-const RECORD_OVERHEAD: usize = 36;
 
 /// After a broker refuses a batch, smaller ones are sent for this long.
 const CAUTION: Duration = Duration::from_secs(60);

@@ -155,7 +155,7 @@ fn the_words_never_change() {
     let reasons: Vec<_> = Reason::ALL.iter().map(|reason| reason.as_str()).collect();
     assert_eq!(
         reasons.join(" "),
-        "undecodable unknown-schema incompatible limit rejected exhausted panic crash operator"
+        "undecodable unknown-schema incompatible limit rejected exhausted panic crash operator late"
     );
     let actions: Vec<_> = Action::ALL.iter().map(|action| action.as_str()).collect();
     assert_eq!(actions.join(" "), "redrive done discard sent skip park");

@@ -59,6 +59,8 @@ words! {
         Crash = "crash",
         /// An operator skipped it.
         Operator = "operator",
+        /// Its window had closed.
+        Late = "late",
     }
 }
 

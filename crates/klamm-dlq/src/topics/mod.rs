@@ -14,6 +14,7 @@ use klamm_client::error::{Error, ErrorKind, Result};
 pub(crate) use self::names::ledger_name;
 pub use self::names::{Mode, Overrides, Topics, check_name};
 pub(crate) use self::retention::TRIM_AFTER_MS;
+pub(crate) use self::rules::message_bytes;
 pub use self::rules::{Finding, create_command};
 pub(crate) use self::shape::{Role, Shape};
 
@@ -26,7 +27,21 @@ pub struct Survey {
     /// What is wrong with the others.
     pub findings: Vec<Finding>,
     /// What a broker's policy left out of the topics that were created.
-    left_out: Vec<String>,
+    pub(crate) left_out: Vec<String>,
+}
+
+impl Survey {
+    /// Fails if a pipeline must not start, and gives the warnings otherwise.
+    pub fn admit(self, cluster: &Cluster) -> Result<Vec<String>> {
+        if let Some(fatal) = self.findings.iter().find(|finding| finding.fatal) {
+            return Err(Error::new(ErrorKind::Config, fatal));
+        }
+        if !self.missing.is_empty() {
+            let problem = "topics are missing, and klamm.create.topics is false";
+            return Err(Error::new(ErrorKind::Config, problem).adding(commands(cluster, &self.missing)));
+        }
+        Ok(self.left_out.into_iter().chain(self.findings.iter().map(Finding::to_string)).collect())
+    }
 }
 
 /// Checks a group's topics and changes nothing.
@@ -40,14 +55,7 @@ pub async fn survey(cluster: &Cluster, topics: &Topics) -> Result<Survey> {
 pub async fn prepare(cluster: &Cluster, topics: &Topics) -> Result<Vec<String>> {
     let updates = update_retention(cluster, topics).await?;
     let survey = visit(cluster, topics, cluster.settings().create_topics).await?;
-    if let Some(fatal) = survey.findings.iter().find(|finding| finding.fatal) {
-        return Err(Error::new(ErrorKind::Config, fatal));
-    }
-    if !survey.missing.is_empty() {
-        let problem = "topics are missing, and klamm.create.topics is false";
-        return Err(Error::new(ErrorKind::Config, problem).adding(commands(cluster, &survey.missing)));
-    }
-    Ok(updates.into_iter().chain(survey.left_out).chain(survey.findings.iter().map(Finding::to_string)).collect())
+    Ok([updates, survey.admit(cluster)?].concat())
 }
 
 /// Says what it changed, and what it could not.
@@ -167,7 +175,7 @@ pub async fn allowed_topic(cluster: &Cluster, topic: &NewTopic) -> Result<(NewTo
 }
 
 /// As [`ensure`]. It says what the broker's policy left out.
-async fn create_as_allowed(cluster: &Cluster, topic: &NewTopic) -> Result<Option<String>> {
+pub(crate) async fn create_as_allowed(cluster: &Cluster, topic: &NewTopic) -> Result<Option<String>> {
     let create = async {
         match admin::create_topic(cluster, topic, false).await {
             Err(error) if policy::is_refusal(&error) => {

@@ -37,7 +37,7 @@ pub fn create_command(topic: &NewTopic, servers: &str) -> String {
 }
 
 impl Shape {
-    fn unreadable(&self, servers: &str) -> Finding {
+    pub(crate) fn unreadable(&self, servers: &str) -> Finding {
         let name = &self.name;
         let problem = format!("the properties of {name} cannot be read, so its retention and size limit go unchecked");
         let grant = format!("--add --allow-principal User:NAME --operation DescribeConfigs --topic {name}");
@@ -122,6 +122,6 @@ pub(super) fn check_source(source: &Shape, replayable: bool, servers: &str) -> O
     })
 }
 
-fn message_bytes(source: &Shape) -> i64 {
+pub(crate) fn message_bytes(source: &Shape) -> i64 {
     source.message_bytes().saturating_add(HEADROOM_BYTES).min(i32::MAX.into())
 }

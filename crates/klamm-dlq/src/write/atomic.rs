@@ -71,7 +71,7 @@ impl Atomic {
             }
             let Some(first) = self.staging.lowest_pending() else { return Ok(()) };
             lock.check()?;
-            match self.staging.limit().unwrap_or(i64::MAX) {
+            match self.staging.limit(1).unwrap_or(i64::MAX) {
                 before if before > first => self.begin(lock, before),
                 _ => {
                     patience.bear(self.staging.fault())?;
@@ -83,7 +83,7 @@ impl Atomic {
 
     fn begin(&mut self, lock: &Lock, before: i64) {
         let commit = lock.commit(transaction_metadata("", self.env.random()));
-        let part = Part { stagings: vec![self.staging.clone()], before, commit };
+        let part = Part { stagings: vec![self.staging.clone()], before, commits: vec![commit] };
         let transactor = self.transactor.clone();
         let member = lock.member().clone();
         let commit = async move { transactor.lock().await.commit(&member, &[part]).await };

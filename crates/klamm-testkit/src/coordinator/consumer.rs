@@ -32,6 +32,8 @@ pub(super) struct Consumers {
     /// What the targets rest on: each subscribed topic's id and partition count, for each member.
     basis: Vec<Vec<(Uuid, i32)>>,
     has_changed: bool,
+    /// Whether the last member to name an assignor named `range`.
+    is_by_range: bool,
 }
 
 #[derive(Default)]
@@ -69,8 +71,11 @@ impl Consumers {
         request: &ConsumerGroupHeartbeatRequest,
         topics: &Topics,
     ) -> Outcome<ConsumerGroupHeartbeatResponse> {
-        if request.server_assignor.as_deref().is_some_and(|name| name != "uniform") {
+        if request.server_assignor.as_deref().is_some_and(|name| !["uniform", "range"].contains(&name)) {
             return Err(UnsupportedAssignor);
+        }
+        if let Some(name) = &request.server_assignor {
+            self.has_changed |= std::mem::replace(&mut self.is_by_range, &**name == "range") != self.is_by_range;
         }
         let id = &request.member_id;
         let owned: Option<Partitions> = request.topic_partitions.as_ref().map(|topics| {
@@ -182,6 +187,18 @@ impl Consumers {
         }
         let all: Partitions =
             basis.iter().flatten().flat_map(|&(id, count)| (0..count).map(move |index| (id, index))).collect();
+        if self.is_by_range {
+            targets.iter_mut().for_each(|target| target.clear());
+            for &(id, index) in &all {
+                let reads = |member: usize| {
+                    basis[member].iter().find(|(known, _)| *known == id).map(|(_, count)| (member, *count))
+                };
+                let subscribers: Vec<_> = (0..targets.len()).filter_map(reads).collect();
+                let (member, _) = subscribers[index as usize * subscribers.len() / subscribers[0].1 as usize];
+                targets[member].insert((id, index));
+            }
+            return;
+        }
         let mut is_even = false;
         while !std::mem::replace(&mut is_even, true) {
             for partition in &all {

@@ -32,7 +32,7 @@ impl Sink for AtLeastOnce {
     }
 
     fn store(&self, cuts: Vec<Cut>) -> BoxFuture<'_, Vec<Result<()>>> {
-        Box::pin(self.member.commit(cuts.into_iter().map(|cut| cut.commit).collect()))
+        Box::pin(self.member.commit(cuts.into_iter().flat_map(|cut| cut.commits).collect()))
     }
 }
 

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Cut, Outbox, Sink};
+use super::{Outbox, Sink, cutting};
 
 /// Between one caller's requests for a round.
 const BACKOFF: Duration = Duration::from_millis(250);
@@ -86,7 +86,8 @@ impl Committer {
         }
     }
 
-    /// Waits until no older cut is on its way, and what has changed in these outboxes is stored.
+    /// Waits until no older cut is on its way, and what has changed in these outboxes is stored. Of a partition with
+    /// state, they must be all.
     pub async fn insist(&self, outboxes: &[Arc<Outbox>]) {
         loop {
             let number = {
@@ -97,7 +98,7 @@ impl Committer {
             self.asked.notify_one();
             let mut ended = self.ended.subscribe();
             let was_whole = ended.wait_for(|(rounds, _)| *rounds > number).await.is_ok_and(|ended| ended.1);
-            if self.cut(outboxes).is_empty() {
+            if cutting::cut(outboxes, &*self.sink, self.env.now_ms()).is_empty() {
                 return;
             } else if !was_whole {
                 sleep(self.env.jitter(BACKOFF)).await;
@@ -105,26 +106,19 @@ impl Committer {
         }
     }
 
-    fn cut<'a>(&self, outboxes: &'a [Arc<Outbox>]) -> Vec<(&'a Outbox, Cut)> {
-        let now_ms = self.env.now_ms();
-        let due = outboxes.iter().filter_map(|outbox| Some((&**outbox, outbox.cut(now_ms)?)));
-        due.filter(|(_, cut)| self.sink.has_topic(&cut.commit.partition.topic)).collect()
-    }
-
-    /// Says of each outbox that had changed whether it is stored.
+    /// Says of each cut whether it is stored.
     async fn commit(&self, outboxes: &[Arc<Outbox>]) -> Vec<bool> {
-        let due = self.cut(outboxes);
+        cutting::seal(outboxes).await;
+        let due = cutting::cut(outboxes, &*self.sink, self.env.now_ms());
         if due.is_empty() {
             return Vec::new();
         }
-        let results = self.sink.store(due.iter().map(|(_, cut)| cut.clone()).collect()).await;
+        let results = self.sink.store(due.iter().map(|due| due.cut.clone()).collect()).await;
         if let Some(error) = results.iter().find_map(|result| result.as_ref().err()) {
             self.failures.fetch_add(1, Relaxed);
             tracing::warn!(group = self.group, %error, "a commit failed");
         }
-        for ((outbox, cut), _) in due.into_iter().zip(&results).filter(|(_, result)| result.is_ok()) {
-            outbox.note_stored(cut.commit);
-        }
+        due.into_iter().zip(&results).filter(|(_, result)| result.is_ok()).for_each(|(due, _)| due.note_stored());
         results.iter().map(Result::is_ok).collect()
     }
 }

@@ -14,7 +14,7 @@ use klamm_dlq::transaction_metadata;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Cut, Queue, Sink};
+use super::{Cut, Guard, Queue, Sink};
 use crate::Transactions;
 
 /// The histogram of how long transactions take.
@@ -32,6 +32,8 @@ pub(crate) struct ExactlyOnce {
     /// Until when each topic is left out.
     resting: Mutex<BTreeMap<Arc<str>, Instant>>,
     group: String,
+    /// For a pipeline with state.
+    pub guard: Option<Arc<Guard>>,
     pub counts: Arc<Mutex<Transactions>>,
 }
 
@@ -46,6 +48,7 @@ impl ExactlyOnce {
             transactor: transactor.into(),
             resting: Mutex::default(),
             group: group.to_owned(),
+            guard: None,
             counts: Arc::default(),
         }
     }
@@ -55,9 +58,14 @@ impl ExactlyOnce {
         let mut transactor = self.transactor.lock().await;
         let ended = || Err(Error::new(ErrorKind::Closed, "did not commit: the tenure has ended"));
         let mut results = vec![ended(); cuts.len()];
+        if let Some(guard) = &self.guard
+            && !guard.admits(&self.cluster).await
+        {
+            return vec![Err(Error::new(ErrorKind::Config, "did not commit: the state would be wrong")); cuts.len()];
+        }
         let mut left: Vec<usize> = (0..cuts.len()).collect();
         loop {
-            left.retain(|index| self.member.holds(cuts[*index].commit.tenure));
+            left.retain(|index| self.holds(&cuts[*index]));
             if left.is_empty() {
                 return results;
             }
@@ -83,10 +91,14 @@ impl ExactlyOnce {
     }
 
     /// A feed whose writes failed keeps them out of the next cut by itself.
-    fn rest_unless_stopped(&self, Cut { commit, stagings }: &Cut) {
-        if self.member.holds(commit.tenure) && !stagings.iter().any(Staging::is_stopped) {
-            self.resting.lock().insert(commit.partition.topic.clone(), Instant::now() + REST);
+    fn rest_unless_stopped(&self, cut: &Cut) {
+        if self.holds(cut) && !cut.stagings.iter().any(Staging::is_stopped) {
+            self.resting.lock().insert(cut.commits[0].partition.topic.clone(), Instant::now() + REST);
         }
+    }
+
+    fn holds(&self, cut: &Cut) -> bool {
+        cut.commits.iter().all(|commit| self.member.holds(commit.tenure))
     }
 
     fn count(&self, is_committed: bool, time: Duration) {
@@ -103,9 +115,9 @@ impl ExactlyOnce {
     }
 }
 
-fn part(Cut { commit, stagings }: &Cut, token: u64) -> Part {
-    let commit = Commit { metadata: transaction_metadata(&commit.metadata, token), ..commit.clone() };
-    Part { stagings: stagings.clone(), before: commit.position.offset, commit }
+fn part(Cut { commits, stagings, before }: &Cut, token: u64) -> Part {
+    let marked = |commit: &Commit| Commit { metadata: transaction_metadata(&commit.metadata, token), ..commit.clone() };
+    Part { stagings: stagings.clone(), before: *before, commits: commits.iter().map(marked).collect() }
 }
 
 impl Sink for ExactlyOnce {
@@ -123,6 +135,7 @@ impl Sink for ExactlyOnce {
 
     fn has_topic(&self, topic: &str) -> bool {
         self.cluster.cached(topic).is_some()
+            && self.guard.as_ref().is_none_or(|guard| guard.trouble.borrow().is_none())
             && self.resting.lock().get(topic).is_none_or(|until| *until <= Instant::now())
     }
 

@@ -3,7 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
+use klamm_client::group::Committed;
+use klamm_dlq::stores::state_words;
 use klamm_dlq::{COMMIT_PREFIX as PREFIX, HoldNote};
+
+use super::ahead::Ahead;
 
 /// One death can be anybody's fault. The start after this many turns careful.
 const UNCLEAN_STARTS: u32 = 2;
@@ -23,29 +27,53 @@ pub(crate) fn handled(metadata: &str) -> Option<i64> {
     number(metadata, "handled=")
 }
 
+/// The records past this commit that have settled.
+pub(super) fn ahead(commit: &Committed) -> Option<Ahead> {
+    Ahead::parse(commit.position.offset, &number::<String>(&commit.metadata, "ahead=")?)
+}
+
 fn number<T: FromStr>(metadata: &str, name: &str) -> Option<T> {
     metadata.split(' ').filter(|_| is_klamms(metadata)).find_map(|word| word.strip_prefix(name)?.parse().ok())
 }
 
-/// Empty where there is nothing to say.
-pub(crate) fn metadata(
-    starts: Option<Starts>,
-    claim: Option<usize>,
-    handled: Option<i64>,
-    hold: Option<HoldNote>,
-) -> String {
-    let words = [
-        starts.map(|it| it.to_string()),
-        claim.map(|count| format!("of={count}")),
-        handled.map(|offset| format!("handled={offset}")),
-        hold.map(|it| it.to_string()),
-    ];
-    words
-        .into_iter()
-        .flatten()
-        .reduce(|words, more| words + " " + &more)
-        .map(|words| format!("{PREFIX} {words}"))
-        .unwrap_or_default()
+/// The words of a commit.
+#[derive(Default)]
+pub(crate) struct Words {
+    pub starts: Option<Starts>,
+    pub claim: Option<usize>,
+    pub handled: Option<i64>,
+    /// An [`Ahead::text`].
+    pub ahead: Option<String>,
+    /// What it says of stores.
+    pub state: Option<String>,
+    pub hold: Option<HoldNote>,
+}
+
+impl Words {
+    /// Those of a commit that stay true until its offset moves.
+    pub fn lasting(commit: &Committed) -> Self {
+        let state = Vec::from_iter(state_words(&commit.metadata)).join(" ");
+        Self {
+            starts: Some(Starts::parse(&commit.metadata)).filter(|starts| *starts != Starts::default()),
+            ahead: ahead(commit).and_then(|ahead| ahead.text(commit.position.offset)),
+            state: Some(state).filter(|words| !words.is_empty()),
+            ..Self::default()
+        }
+    }
+
+    /// Empty where there is nothing to say.
+    pub fn metadata(self) -> String {
+        let words = [
+            self.starts.map(|it| it.to_string()),
+            self.claim.map(|count| format!("of={count}")),
+            self.handled.map(|offset| format!("handled={offset}")),
+            self.ahead.map(|text| format!("ahead={text}")),
+            self.state,
+            self.hold.map(|it| it.to_string()),
+        ];
+        let words = words.into_iter().flatten().reduce(|words, more| words + " " + &more);
+        words.map(|words| format!("{PREFIX} {words}")).unwrap_or_default()
+    }
 }
 
 /// A partition's unclean starts.
@@ -104,9 +132,12 @@ mod tests {
     #[test]
     fn the_stored_form_never_changes() {
         let found = Starts { starts: 3, deaths: 1, intent: true };
-        assert_eq!(metadata(Some(found), None, None, None), "klamm:1 starts=3 deaths=1 intent");
-        assert_eq!(metadata(None, Some(2), None, None), "klamm:1 of=2");
-        assert_eq!(metadata(None, None, Some(7), None), "klamm:1 handled=7");
+        assert_eq!(Words { starts: Some(found), ..Words::default() }.metadata(), "klamm:1 starts=3 deaths=1 intent");
+        assert_eq!(Words { claim: Some(2), ..Words::default() }.metadata(), "klamm:1 of=2");
+        assert_eq!(Words { handled: Some(7), ..Words::default() }.metadata(), "klamm:1 handled=7");
+        let lasting = "klamm:1 ahead=9,0,4 state store=totals,000000ff,7";
+        let position = klamm_client::partition::Position::at(10);
+        assert_eq!(Words::lasting(&Committed { position, metadata: format!("{lasting} txn=0") }).metadata(), lasting);
         assert_eq!(handled("klamm:1 handled=7 txn=00000000000000ff"), Some(7));
         assert_eq!(["klamm:1 of=2", "klamm:1", "of=2"].map(claim), [Some(2), None, None]);
         assert_eq!(Starts::parse("klamm:1 starts=3 deaths=1 intent"), found);

@@ -8,11 +8,10 @@ use std::time::Duration;
 
 use klamm_client::group::{Commit, Committed};
 use klamm_client::partition::Position;
-use klamm_client::produce::Staging;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Cut, Queue, Sink, Starts, is_klamms, metadata};
+use super::{Ahead, Checkpoints, Cut, Queue, Sink, Starts, Words, is_klamms, metadata};
 use crate::assignment::{Assigned, Role};
 use crate::holds::Holds;
 
@@ -26,6 +25,8 @@ pub(crate) struct Outbox {
     pub assigned: Assigned,
     pub letters: Box<dyn Queue>,
     pub output: Box<dyn Queue>,
+    /// With state: what it commits with the partition's other feeds.
+    pub checkpoints: Option<Arc<Checkpoints>>,
     holds: Arc<Holds>,
     /// Every record before this offset has settled, or will have when its writes are safe.
     passed: AtomicI64,
@@ -42,6 +43,18 @@ struct State {
     claim: Option<usize>,
     /// Under `offsets_from`: the offset after the last record that the handler took.
     handled: Option<i64>,
+    ahead: Ahead,
+    /// With state: where it stood at the last checkpoint that is stored, and at each later one at which that differed.
+    sealed: VecDeque<Sealed>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Sealed {
+    /// It holds from when this many checkpoints are stored.
+    count: i64,
+    offset: i64,
+    ahead: Option<String>,
+    state: Option<String>,
 }
 
 /// What the group has stored, and since when.
@@ -62,19 +75,26 @@ impl Outbox {
         found: Option<Committed>,
         holds: Arc<Holds>,
         sink: &dyn Sink,
+        checkpoints: Option<&Arc<Checkpoints>>,
     ) -> Self {
+        let resumed = found.as_ref().filter(|found| found.position.offset == start.offset);
+        let Words { ahead, state, .. } = resumed.map(Words::lasting).unwrap_or_default();
+        let [output, letters] = checkpoints.map_or_else(|| [sink.output(), sink.letters()], Checkpoints::queues);
         let state = State {
             start: start.offset,
             epochs: Epochs::new(start),
             handled: None,
+            ahead: resumed.and_then(metadata::ahead).unwrap_or_default(),
+            sealed: [Sealed { count: 0, offset: start.offset, ahead, state }].into(),
             stored: found.map(|commit| Stored { commit, at: Instant::now(), is_own: false }),
             starts: None,
             claim: assigned.claim,
         };
         Self {
             assigned,
-            letters: sink.letters(),
-            output: sink.output(),
+            letters,
+            output,
+            checkpoints: checkpoints.cloned(),
             holds,
             passed: start.offset.into(),
             is_void: false.into(),
@@ -97,6 +117,13 @@ impl Outbox {
 
     /// Every record before this offset is settled.
     pub fn settled(&self) -> i64 {
+        match self.checkpoints {
+            Some(_) => self.state.lock().sealed[0].offset,
+            None => self.acknowledged(),
+        }
+    }
+
+    fn acknowledged(&self) -> i64 {
         // In this order: a write is queued before its record is passed, and a letter before refused output is dropped.
         let passed = self.passed();
         [self.output.first_pending(), self.letters.first_pending()].into_iter().flatten().fold(passed, i64::min)
@@ -117,7 +144,7 @@ impl Outbox {
 
     /// Whether its writes are stored together with its position.
     pub fn is_transactional(&self) -> bool {
-        self.letters.staging().is_some()
+        self.checkpoints.is_some() || self.letters.staging().is_some()
     }
 
     /// Waits until the records that it has passed are settled. A refused output makes a letter, so it comes first.
@@ -131,7 +158,29 @@ impl Outbox {
         let mut state = self.state.lock();
         state.start = start.offset;
         state.epochs = Epochs::new(start);
+        state.ahead = Ahead::default();
         self.passed.store(start.offset, Release);
+    }
+
+    /// Reads or changes what has settled past its position.
+    pub fn ahead<R>(&self, visit: impl FnOnce(&mut Ahead) -> R) -> R {
+        visit(&mut self.state.lock().ahead)
+    }
+
+    /// Notes where it stands, for the open checkpoint. `words` are what its commit says of the stores.
+    pub fn seal(&self, number: i64, words: Option<String>) {
+        let state = &mut *self.state.lock();
+        let offset = self.passed();
+        state.ahead.forget_before(offset);
+        let now = Sealed { count: number + 1, offset, ahead: state.ahead.text(offset), state: words };
+        if state.sealed.back().is_none_or(|last| Sealed { count: now.count, ..last.clone() } != now) {
+            state.sealed.push_back(now);
+        }
+    }
+
+    /// Whether it has moved since the last checkpoint.
+    pub(super) fn is_unsealed(&self) -> bool {
+        self.state.lock().sealed.back().is_some_and(|last| last.offset != self.passed())
     }
 
     pub fn set_handled(&self, next: Option<i64>) {
@@ -174,40 +223,64 @@ impl Outbox {
         state.claim = None;
     }
 
-    /// What there is to commit now, if anything.
+    /// What there is to commit now, if anything, for a feed without state.
     pub(super) fn cut(&self, now_ms: i64) -> Option<Cut> {
         let hold = self.holds.note(now_ms);
-        let is_source = self.assigned.role == Role::Source;
         let state = &mut *self.state.lock();
-        let settled = self.settled();
+        let settled = self.acknowledged();
         let stagings = [&self.output, &self.letters].into_iter().filter_map(|queue| queue.staging());
         let offset = match self.is_transactional() {
-            true => stagings.clone().filter_map(Staging::limit).fold(self.passed(), i64::min),
+            true => stagings.clone().filter_map(|staging| staging.limit(1)).fold(self.passed(), i64::min),
             false => settled,
         };
         state.epochs.forget_before(settled);
+        let (commit, is_due) =
+            self.commit(state, offset, Words { ahead: state.ahead.text(offset), hold, ..Words::default() });
+        ((is_due || settled < offset) && !self.is_void()).then(|| Cut {
+            commits: vec![commit],
+            stagings: stagings.cloned().collect(),
+            before: offset,
+        })
+    }
+
+    /// Its commit for when this many checkpoints are stored, and whether that says anything new.
+    pub(super) fn commit_after(&self, count: i64, now_ms: i64) -> (Commit, bool) {
+        let hold = self.holds.note(now_ms);
+        let state = &mut *self.state.lock();
+        state.epochs.forget_before(state.sealed[0].offset);
+        let sealed = state.sealed.iter().rfind(|sealed| sealed.count <= count).unwrap_or(&state.sealed[0]).clone();
+        self.commit(state, sealed.offset, Words { ahead: sealed.ahead, state: sealed.state, hold, ..Words::default() })
+    }
+
+    fn commit(&self, state: &State, offset: i64, words: Words) -> (Commit, bool) {
+        let is_source = self.assigned.role == Role::Source;
         let starts = state.starts.map(|(starts, at)| if at == offset { starts } else { Starts::default().restarted() });
-        let metadata = metadata(starts, state.claim, state.handled, hold);
+        let metadata = Words { starts, claim: state.claim, handled: state.handled, ..words }.metadata();
         let is_due = match &state.stored {
             Some(Stored { commit, at, is_own }) => {
                 // Another program's metadata stays until there is progress to store.
                 let is_reworded = commit.metadata != metadata && (!metadata.is_empty() || is_klamms(&commit.metadata));
                 let is_old = (!is_source || (*is_own && !self.is_transactional())) && at.elapsed() >= RENEWAL;
-                commit.position.offset != offset || settled < offset || is_reworded || is_old
+                commit.position.offset != offset || is_reworded || is_old
             }
             None => offset > 0 || is_source || !metadata.is_empty(),
         };
         let Assigned { tenure, partition, .. } = &self.assigned;
         let position = state.epochs.position(offset);
-        (is_due && !self.is_void()).then(|| Cut {
-            commit: Commit { tenure: *tenure, partition: partition.clone(), position, metadata },
-            stagings: stagings.cloned().collect(),
-        })
+        (Commit { tenure: *tenure, partition: partition.clone(), position, metadata }, is_due)
     }
 
     pub(super) fn note_stored(&self, Commit { position, metadata, .. }: Commit) {
         self.state.lock().stored =
             Some(Stored { commit: Committed { position, metadata }, at: Instant::now(), is_own: true });
+    }
+
+    /// This many checkpoints are stored.
+    pub(super) fn confirm(&self, count: i64) {
+        let sealed = &mut self.state.lock().sealed;
+        while sealed.get(1).is_some_and(|next| next.count <= count) {
+            sealed.pop_front();
+        }
     }
 }
 

@@ -47,12 +47,14 @@ pub(crate) trait Sink: Send + Sync {
     fn note(&self, _: &TopicPartition, _offset: i64, _: Outcome<'_>) {}
 }
 
-/// One feed's new position.
+/// What is stored whole or not at all: one feed's new position, or those of a partition with state.
 #[derive(Clone)]
 pub(crate) struct Cut {
-    pub commit: Commit,
-    /// Where the writes before that position wait, if they are to be stored with it.
+    /// There is at least one.
+    pub commits: Vec<Commit>,
+    /// Where the writes wait that are to be stored with it, and the tag before which they lie.
     pub stagings: Vec<Staging>,
+    pub before: i64,
 }
 
 /// How a record has settled.

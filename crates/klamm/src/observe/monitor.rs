@@ -15,9 +15,10 @@ use klamm_schema::Registry;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::publish::Publisher;
-use crate::partition::{Context, View};
+use crate::partition::{Context, TableState, View};
+use crate::state::{Memory, Stores};
 use crate::throttle::Throttle;
-use crate::{Counts, DeadLetterQueue, Status, Transactions};
+use crate::{Counts, DeadLetterQueue, StateStatus, Status, StoreStatus, Transactions};
 
 /// `serve_metrics` also publishes at each scrape.
 const PUBLISH_INTERVAL: Duration = Duration::from_secs(1);
@@ -31,6 +32,11 @@ pub(crate) struct Monitor {
     registry: Option<Registry>,
     commit_failures: Arc<AtomicU64>,
     transactions: Option<Arc<Mutex<Transactions>>>,
+    memory: Arc<Memory>,
+    store_names: Vec<Arc<str>>,
+    /// How many partitions each store has, over all members.
+    pub store_partitions: usize,
+    tables: Arc<watch::Sender<Vec<TableState>>>,
     publisher: Mutex<Publisher>,
     state: Mutex<State>,
     opened: watch::Sender<()>,
@@ -79,6 +85,10 @@ impl Monitor {
             registry: context.registry.clone(),
             commit_failures: context.committer.failures.clone(),
             transactions,
+            memory: context.state.memory.clone(),
+            store_names: source.stores.iter().map(|store| store.rules.name.clone()).collect(),
+            store_partitions: context.state.changelogs.partitions,
+            tables: context.state.tables.clone(),
             publisher: Mutex::default(),
             state: Mutex::new(State { retired, ..State::default() }),
             opened: watch::Sender::new(()),
@@ -91,6 +101,31 @@ impl Monitor {
 
     pub fn views(&self) -> Vec<Arc<View>> {
         self.state().views.values().cloned().collect()
+    }
+
+    /// The stores of each partition that this process has.
+    pub fn stores(&self) -> Vec<Arc<Stores>> {
+        let state = self.state();
+        let owned = state.views.values().filter(|view| !view.outbox.is_void()).filter_map(|view| view.stores.as_ref());
+        BTreeMap::from_iter(owned.map(|stores| (stores.setting.partition, stores.clone()))).into_values().collect()
+    }
+
+    fn state_status(&self) -> Option<StateStatus> {
+        let empty = |name: &Arc<str>| StoreStatus { name: name.to_string(), ..StoreStatus::default() };
+        let mut stores: Vec<_> = self.store_names.iter().map(empty).collect();
+        for partition in self.stores() {
+            for (sum, shard) in stores.iter_mut().zip(&partition.shards) {
+                sum.keys += shard.head().keys() as u64;
+                sum.bytes += shard.head().bytes();
+            }
+        }
+        let tables: Vec<_> = self.tables.borrow().iter().map(|table| table.size.clone()).collect();
+        (!stores.is_empty() || !tables.is_empty()).then(|| StateStatus {
+            bytes: self.memory.used(),
+            limit: self.memory.limit,
+            stores,
+            tables,
+        })
     }
 
     #[cfg(feature = "serve-metrics")]
@@ -149,6 +184,7 @@ impl Monitor {
     }
 
     pub fn status(&self) -> Status {
+        let state_status = self.state_status();
         let state = self.state();
         let mut topics = state.retired.clone();
         for view in state.views.values() {
@@ -175,6 +211,7 @@ impl Monitor {
             rebalances: state.rebalances,
             commit_failures: self.commit_failures.load(Relaxed),
             transactions: self.transactions.as_ref().map(|counts| *counts.lock()),
+            state: state_status,
             registry_lookups: lookups
                 .flat_map(|it| [("found", it.found), ("not-found", it.not_found), ("failed", it.failed)])
                 .collect(),

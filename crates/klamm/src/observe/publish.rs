@@ -25,6 +25,8 @@ struct Published {
     topics: BTreeMap<String, Series>,
     /// By source topic.
     queues: BTreeMap<String, Series>,
+    /// By the name of their label, and its value.
+    stores: BTreeMap<(&'static str, String), Series>,
 }
 
 impl Publisher {
@@ -45,12 +47,32 @@ impl Published {
     fn new(recorder: usize, group: &str) -> Self {
         describe_histogram!(LATENCY, "How long calls take. Those under 0.1 ms are sampled.");
         describe_histogram!(TRANSACTION_TIME, "How long transactions take, with the recovery after an abort.");
-        Self { recorder, pipeline: Series::new(&[("group", group)]), topics: BTreeMap::new(), queues: BTreeMap::new() }
+        Self {
+            recorder,
+            pipeline: Series::new(&[("group", group)]),
+            topics: BTreeMap::new(),
+            queues: BTreeMap::new(),
+            stores: BTreeMap::new(),
+        }
     }
 
     fn write(&mut self, status: &Status) {
         let group = ("group", status.group.as_str());
         write_pipeline(&mut self.pipeline, status);
+        if let Some(state) = &status.state {
+            let keys = ("klamm_store_keys", "Keys and open windows in this process's partitions.");
+            let rows = ("klamm_table_rows", "Rows of a table.");
+            for (label, metric, sizes) in [("store", keys, &state.stores), ("table", rows, &state.tables)] {
+                for size in sizes {
+                    let new = || Series::new(&[group, (label, &size.name)]);
+                    self.stores.entry((label, size.name.clone())).or_insert_with(new).level(
+                        metric,
+                        None,
+                        size.keys as f64,
+                    );
+                }
+            }
+        }
 
         // A status lists feeds in the order of their topics.
         let by_topic = status.partitions.chunk_by(|one, next| one.topic == next.topic);
@@ -96,6 +118,14 @@ fn write_pipeline(series: &mut Series, status: &Status) {
     for (&outcome, &count) in &status.registry_lookups {
         let metric = ("klamm_registry_lookups_total", "Requests to the schema registry.");
         series.total(metric, Some(("outcome", outcome)), count);
+    }
+    if let Some(state) = &status.state {
+        series.level(
+            ("klamm_state_bytes", "An estimate of the memory of stores and tables."),
+            None,
+            state.bytes as f64,
+        );
+        series.level(("klamm_state_limit_bytes", "klamm.state.bytes."), None, state.limit as f64);
     }
     let concurrency = status.concurrency_limit.map_or(f64::INFINITY, f64::from);
     series.level(("klamm_throttle_concurrency_limit", "The throttle's limit on calls at once."), None, concurrency);
@@ -172,6 +202,7 @@ mod tests {
             rebalances: 1,
             commit_failures: 0,
             transactions: None,
+            state: None,
             registry_lookups: BTreeMap::new(),
             buffered_bytes: 0,
             concurrency_limit: None,

@@ -12,11 +12,15 @@ use super::members::Members;
 use super::{calls, outside};
 use crate::fault::Fault;
 use crate::holds::Closed;
+use crate::input::Input;
 use crate::policy::{Blame, Decision, Failures, Fate, Witness};
-use crate::record::Input;
+use crate::setback::Setback;
 use crate::settle::End;
-use crate::steps::{Halfway, Runner, Setback};
+use crate::steps::{Halfway, Runner};
 use crate::{FailureKind, HoldReason, panics};
+
+/// How soon a record tries again for state that another attempt is at.
+const BUSY_WAIT: Duration = Duration::from_millis(10);
 
 pub(super) struct Attempts<'a> {
     feed: &'a Feed<'a>,
@@ -109,9 +113,17 @@ impl<'a> Attempts<'a> {
             }
             stage = self.next(until);
         }
-        self.gate.leave().await;
+        if !self.has_changes() {
+            self.gate.leave().await;
+        }
         self.halves.clear();
         Ok(())
+    }
+
+    /// Whether members may have changed state and not settled. No other feed's record may run until they have.
+    #[inline]
+    fn has_changes(&self) -> bool {
+        self.feed.has_state() && self.members.prepared > 0
     }
 
     #[inline]
@@ -125,7 +137,7 @@ impl<'a> Attempts<'a> {
         match all.get(*prepared).map(|member| &member.delay) {
             None => (until == Until::Settled).then(call),
             Some(None) if self.runner.len() < self.halves.next() => Some(Stage::Steps(*prepared)),
-            Some(Some(Delay::Lookup(_))) => Some(Stage::Wait(*prepared)),
+            Some(Some(Delay::Lookup(_))) if !self.has_changes() => Some(Stage::Wait(*prepared)),
             // The members before one that must wait do not wait with it.
             Some(_) => Some(call()),
         }
@@ -147,7 +159,7 @@ impl<'a> Attempts<'a> {
         let before = if prepared.is_some() { 0 } else { self.runner.len() };
         let member = &mut self.members.all[index];
         member.count_attempt();
-        let is_whole = prepared.unwrap_or_else(|| self.runner.prepare(member.input.meta.clone()))?;
+        let is_whole = prepared.unwrap_or_else(|| prepare(self.feed, &mut self.runner, &member.input))?;
         let is_replay = is_batch && self.has_call_failed;
         if !is_whole {
             if is_replay { Box::pin(self.gate.admit_aside()).await? } else { self.gate.admit().await? }.in_flight();
@@ -160,18 +172,24 @@ impl<'a> Attempts<'a> {
             return Ok(());
         }
         self.runner.end_span();
+        if is_batch {
+            self.runner.effects.mark_member();
+        }
         if !is_whole || !is_replay {
             self.gate.answered();
         }
         if !is_replay {
             self.progressed();
         }
-        if let Some(member) = (items == 0).then(|| self.members.remove(index)).flatten() {
+        let is_its_turn = index == 0 || !self.feed.has_state();
+        if let Some(member) = (items == 0 && is_its_turn).then(|| self.members.remove(index)).flatten() {
+            self.feed.note_dropped();
             self.gate.leave().await;
             if self.members.all.is_empty() {
                 self.progressed();
             }
-            self.feed.settler.settle(&member.input, End::Dropped).await.map_err(|Closed| Stop::Closing)?;
+            let end = End::Dropped(&mut self.runner.effects);
+            self.feed.settler.settle(&member.input, end).await.map_err(|Closed| Stop::Closing)?;
         }
         Ok(())
     }
@@ -179,6 +197,9 @@ impl<'a> Attempts<'a> {
     #[inline]
     async fn call(&mut self, size: usize, answer: Option<Poll<Result<(), Setback>>>) -> Result<(), Stop> {
         self.gate.enter(self.key, true).await?;
+        if self.halves.is_batch() && self.has_changes() {
+            self.gate.unless_paused().await?;
+        }
         let unfinished = self.members.unfinished();
         if unfinished > 0 {
             let first = &mut self.members.all[0];
@@ -196,8 +217,11 @@ impl<'a> Attempts<'a> {
         let mut items = size;
         while let Some(member) = self.members.finish(&mut items) {
             self.runner.end_span();
-            self.gate.leave().await;
-            let end = End::Handled(&mut self.runner.effects);
+            if !self.has_changes() {
+                self.gate.leave().await;
+            }
+            let effects = &mut self.runner.effects;
+            let end = if member.done > 0 { End::Handled(effects) } else { End::Dropped(effects) };
             self.feed.settler.settle(&member.input, end).await.map_err(|Closed| Stop::Closing)?;
         }
         Ok(())
@@ -228,11 +252,16 @@ impl<'a> Attempts<'a> {
         let involved =
             if let Stage::Call(size) = stage { 0..self.members.owner(size - 1) + 1 } else { culprit..culprit + 1 };
         let had_begun = self.members.unfinished() > 0;
-        self.undo(if let Stop::Held = stop { Stage::Call(0) } else { stage });
+        // Changes of state keep the turn, which neither a long hold nor a quarantine can wait for.
+        let may_keep = !self.feed.has_state() || !(matches!(stop, Stop::Held) || self.feed.quarantine.applies());
+        self.undo(if let Stop::Held = stop { Stage::Call(0) } else { stage }, may_keep);
         let starts_over = had_begun && self.members.unfinished() == 0;
-        // A lookup's answer may not last through another wait for the turn or the throttle.
-        if !matches!(stop, Stop::Lookup(_)) {
-            self.gate.leave().await;
+        match (&stop, stage) {
+            // A lookup's answer may not last through another wait for the turn or the throttle.
+            (Stop::Lookup(_), _) => {}
+            _ if !self.has_changes() => self.gate.leave().await,
+            (_, Stage::Steps(_)) => {}
+            _ => self.gate.keep_turn(),
         }
         let fault = match stop {
             Stop::Closing => return Err(Closed),
@@ -241,13 +270,15 @@ impl<'a> Attempts<'a> {
                 self.detach(0);
                 return Ok(());
             }
-            Stop::Lookup(wait) => {
-                self.gate.failed(false);
-                self.members.all[culprit].delay = Some(Delay::Lookup(wait));
-                return Ok(());
-            }
+            Stop::Lookup(wait) => return self.put_off(culprit, Delay::Lookup(wait)),
+            Stop::Busy => return self.put_off(culprit, Delay::Brief(BUSY_WAIT)),
             Stop::Fault(fault) => self.classify(fault),
         };
+        // It has failed on state that the members before it may never settle. So they go first, and it is tried alone.
+        let is_own = matches!(stage, Stage::Steps(_)) || !is(&fault, FailureKind::Overloaded);
+        if culprit > 0 && is_own && self.feed.has_state() {
+            return self.put_off(culprit, Delay::Brief(Duration::ZERO));
+        }
         if !matches!(fault, Fault::Unavailable(_) | Fault::NoTopic(_) | Fault::Skipped(_)) {
             self.members.all.range_mut(involved).for_each(|member| member.has_failed = true);
         }
@@ -255,6 +286,13 @@ impl<'a> Attempts<'a> {
         let is_overload = is(&fault, FailureKind::Overloaded);
         self.members.all[0].goes_singly |= starts_over && !is_overload;
         self.follow_policy(fault, if is_overload { stage.member() } else { culprit }, blame, stage).await
+    }
+
+    /// No attempt of this member is counted.
+    fn put_off(&mut self, index: usize, delay: Delay) -> Result<(), Closed> {
+        self.gate.failed(false);
+        self.members.all[index].delay = Some(delay);
+        Ok(())
     }
 
     async fn follow_policy(&mut self, fault: Fault, culprit: usize, blame: Blame, stage: Stage) -> Result<(), Closed> {
@@ -298,8 +336,9 @@ impl<'a> Attempts<'a> {
 
     async fn set_aside(&mut self, index: usize, fate: Fate, fault: &Fault) -> Result<(), Closed> {
         if index < self.members.prepared {
-            self.runner.cancel(0);
+            self.runner.cancel(0, 0);
             self.members.prepared = 0;
+            self.gate.leave().await;
         }
         self.progressed();
         let Some(member) = self.members.remove(index) else { return Ok(()) };
@@ -320,19 +359,19 @@ impl<'a> Attempts<'a> {
     }
 
     /// Drops the items and effects of what has stopped. A record with children that have gone through keeps the others.
-    fn undo(&mut self, stage: Stage) {
+    fn undo(&mut self, stage: Stage, may_keep: bool) {
         self.runner.end_span();
         let kept = match stage {
             Stage::Wait(_) => return,
             Stage::Steps(_) => self.members.all.iter().take(self.members.prepared).map(|member| member.left).sum(),
             Stage::Call(_) => {
                 let unfinished = self.members.unfinished();
-                let is_kept = unfinished > 0 && self.runner.take_back(unfinished);
+                let is_kept = unfinished > 0 && may_keep && self.runner.take_back(unfinished);
                 self.members.prepared = is_kept.into();
                 if is_kept { unfinished } else { 0 }
             }
         };
-        self.runner.cancel(kept);
+        self.runner.cancel(kept, self.members.prepared);
     }
 
     /// The members from `first` on let go of their batches, before a wait that may be long.
@@ -368,6 +407,20 @@ impl Stage {
             Self::Call(_) => 0,
         }
     }
+}
+
+/// Runs a record's steps, unless it is known what must become of it.
+#[inline]
+fn prepare(feed: &Feed<'_>, runner: &mut Runner<'_>, input: &Input) -> Result<bool, Setback> {
+    if let Some(stores) = feed.settler.stores {
+        if input.timer.as_ref().is_some_and(|timer| !stores.shards[timer.store].is_set(timer)) {
+            return Ok(true);
+        }
+        if let Some(why) = feed.siblings.refusal(feed.settler.author(input)) {
+            return Err(Setback::Fault(Fault::Refused(why)));
+        }
+    }
+    runner.prepare(input.meta.clone())
 }
 
 fn is(fault: &Fault, kind: FailureKind) -> bool {

@@ -1,7 +1,6 @@
 //! Several calls at once, each key in order.
 
 use std::convert::Infallible;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -10,14 +9,17 @@ use super::attempts::{Attempts, Until};
 use super::feed::Feed;
 use super::key_window::KeyWindow;
 use super::reader::{Read, Reader};
+use super::turns::Turns;
+use crate::commit::MAX_UNSETTLED;
 use crate::holds::Closed;
-use crate::record::Input;
+use crate::input::Input;
 
 /// Records read ahead for each call, so that a run of one key does not leave the other calls idle.
 const READ_AHEAD: usize = 32;
 
 pub(super) async fn run(feed: &Feed<'_>, reader: &mut Reader<'_>, calls: usize) -> Result<Infallible, Closed> {
-    let mut window = KeyWindow::<Input>::new(calls * READ_AHEAD);
+    let mut window =
+        KeyWindow::<Input>::new((calls * READ_AHEAD).min(if feed.has_state() { MAX_UNSETTLED } else { usize::MAX }));
     let mut running = FuturesUnordered::new();
     let mut spare = Vec::new();
     let mut is_closing = false;
@@ -46,9 +48,8 @@ pub(super) async fn run(feed: &Feed<'_>, reader: &mut Reader<'_>, calls: usize) 
             },
             read = reader.next_or_wanted(window.has_room()), if !is_closing => match read {
                 Ok(Read::Record(input)) => {
-                    // Keys that collide only wait for each other.
-                    let key = BuildHasherDefault::<DefaultHasher>::default().hash_one(input.meta.raw().key);
-                    window.offer(input.offset, key, input);
+                    feed.settler.expect(input.offset);
+                    window.offer(input.offset, Turns::key(input.meta.raw().key), input);
                 }
                 Ok(Read::Passed) => window.pass(reader.position()),
                 Ok(Read::Wanted) => reader.give_back(window.release()),

@@ -10,7 +10,8 @@ use super::feed::Feed;
 use super::gate::{Gate, Stop};
 use crate::fault::Fault;
 use crate::holds::NO_FETCH;
-use crate::steps::{Runner, Setback};
+use crate::setback::Setback;
+use crate::steps::Runner;
 use crate::{Failure, HoldReason};
 
 /// A service that is not ready for this long shows as overload.
@@ -21,6 +22,7 @@ impl From<Setback> for Stop {
         match setback {
             Setback::Fault(fault) => Self::Fault(fault),
             Setback::Wait(wait) => Self::Lookup(wait),
+            Setback::Busy => Self::Busy,
             Setback::Unresolved(topic) => Self::Fault(Fault::NoTopic(topic)),
         }
     }
@@ -73,7 +75,7 @@ pub(super) async fn call(
             // An ending that writes to Kafka keeps its item meanwhile, so no step runs again.
             Err(Setback::Wait(wait)) => Box::pin(gate.wait(wait)).await?,
             Err(Setback::Unresolved(topic)) => Box::pin(look_up(feed, gate, runner, &topic)).await?,
-            Err(Setback::Fault(fault)) => return Err(Stop::Fault(fault)),
+            Err(setback) => return Err(setback.into()),
         }
     }
 }

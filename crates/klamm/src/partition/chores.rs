@@ -7,7 +7,7 @@ use klamm_client::error::Error;
 use klamm_client::watch;
 
 use super::feed::Feed;
-use super::{refusals, skips};
+use super::{refusals, skips, tables};
 use crate::HoldReason;
 use crate::commit::Queue;
 use crate::holds::{NO_CALL, NO_FETCH};
@@ -25,7 +25,14 @@ pub(super) async fn run(feed: &Feed<'_>) {
     }
     if feed.context.spec.has_output {
         chores.push(Box::pin(hold_on_faults(feed, &*outbox.output, HoldReason::Output)));
-        chores.push(Box::pin(refusals::run(feed)));
+    }
+    match &outbox.checkpoints {
+        Some(checkpoints) => chores.push(Box::pin(hold_on_faults(feed, &*checkpoints.changelogs, HoldReason::State))),
+        None if feed.context.spec.has_output => chores.push(Box::pin(refusals::run(feed))),
+        None => {}
+    }
+    if !feed.context.spec.source.tables.is_empty() {
+        chores.push(Box::pin(tables::hold_unless_whole(feed)));
     }
     chores.count().await;
 }

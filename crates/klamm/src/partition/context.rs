@@ -8,11 +8,14 @@ use klamm_client::budget::Budget;
 use klamm_client::cluster::Topic;
 use klamm_client::env::Env;
 use klamm_client::fetch::{Control, Event};
-use klamm_client::partition::Position;
+use klamm_client::partition::{Position, TopicPartition};
 use klamm_dlq::{Finished, Topics};
 use klamm_schema::Registry;
 use tokio::sync::Notify;
+use tokio::time::Instant;
+use uuid::Uuid;
 
+use super::shared::SharedState;
 use crate::assignment::Assigned;
 use crate::commit::Committer;
 use crate::policy::Outage;
@@ -29,6 +32,7 @@ pub(crate) struct Context {
     pub outage: Outage,
     pub logs: Box<dyn Logs>,
     pub committer: Committer,
+    pub state: SharedState,
     /// Some feed must [start again](super::View::restart).
     pub restart_wanted: Notify,
 }
@@ -36,6 +40,17 @@ pub(crate) struct Context {
 /// Where records come from: Kafka, or a test's script.
 pub(crate) trait Logs: Send + Sync {
     fn open(&self, assigned: &Assigned, start: Position) -> Box<dyn Log>;
+
+    /// Reads committed records from an offset on, for a table, or up to an end, for a changelog.
+    fn read(&self, partition: &TopicPartition, topic_id: Uuid, from: i64, end: Option<i64>) -> Box<dyn Log>;
+
+    /// The offset after each partition's last record, even if a transaction before it is open.
+    fn ends<'a>(&'a self, partitions: &'a [TopicPartition]) -> BoxFuture<'a, klamm_client::error::Result<Vec<i64>>>;
+
+    /// A time at which this partition had no record from `offset` on, if it has none now as far as is known.
+    fn ended_before(&self, _: &TopicPartition, fetching: Option<Control>, offset: i64) -> Option<Instant> {
+        fetching?.ended_before(offset)
+    }
 
     /// What was last heard of a topic.
     fn topic(&self, name: &str) -> Option<Arc<Topic>>;

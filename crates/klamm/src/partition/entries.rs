@@ -10,7 +10,8 @@ use super::feed::Feed;
 use crate::HoldReason;
 use crate::assignment::{Assigned, Role};
 use crate::holds::NO_FETCH;
-use crate::record::{Input, Meta, Place};
+use crate::input::Input;
+use crate::record::{Meta, Place};
 
 const LEDGER_BACKOFF: Duration = Duration::from_secs(2);
 
@@ -103,5 +104,5 @@ fn copied(assigned: &Assigned, stored: RecordRef<'_>, envelope: Option<Envelope>
             ..stored
         };
     }
-    Input { meta: Meta::owned(record, place), offset: stored.offset, envelope: envelope.map(Box::new), lease: None }
+    Input { envelope: envelope.map(Box::new), ..Input::new(Meta::owned(record, place), stored.offset) }
 }

@@ -1,14 +1,17 @@
 //! The parts of one feed that its task alone uses.
 
+use std::sync::Arc;
+
 use tokio::sync::Notify;
-use uuid::Uuid;
 
 use super::context::Context;
 use super::pause::Pause;
 use super::quarantine::Quarantine;
+use super::siblings::Siblings;
 use super::turns::Turns;
 use super::view::{Restart, View};
 use crate::assignment::Role;
+use crate::effects::Effects;
 use crate::fault::Fault;
 use crate::holds::{Closed, Holds};
 use crate::policy::Recent;
@@ -18,9 +21,10 @@ use crate::steps::{Latency, Runner, Wiring};
 pub(super) struct Feed<'a> {
     pub context: &'a Context,
     pub view: &'a View,
-    pub holds: &'a std::sync::Arc<Holds>,
+    pub holds: &'a Arc<Holds>,
     /// Shared with the partition's other feeds.
     pub turns: &'a Turns,
+    pub siblings: &'a Siblings,
     pub settler: Settler<'a>,
     pub recent: Recent<'a>,
     pub pause: Pause,
@@ -32,29 +36,30 @@ pub(super) struct Feed<'a> {
 }
 
 impl<'a> Feed<'a> {
-    pub fn new(
-        context: &'a Context,
-        turns: &'a Turns,
-        view: &'a View,
-        quarantine: Quarantine,
-        retry_id: Option<Uuid>,
-    ) -> Self {
+    pub fn new(context: &'a Context, siblings: &'a Siblings, view: &'a View, mut quarantine: Quarantine) -> Self {
+        if view.stores.is_some() {
+            quarantine.store_with(&siblings.outboxes);
+        }
+        let sources = &context.state.changelogs.sources;
         let settler = Settler {
             outbox: &view.outbox,
             counters: &view.counters,
             holds: &view.holds,
             sink: &*context.committer.sink,
             env: &context.env,
+            stores: view.stores.as_deref(),
+            source: sources.iter().position(|source| *source == view.source.name).unwrap_or(0),
             is_keyed: context.spec.calls_per_partition > 1,
-            letters: Letters::new(&context.spec, &view.source, retry_id, &view.outbox, &context.env),
-            has_output: false.into(),
+            letters: Letters::new(&context.spec, &view.source, &view.outbox, &context.env),
+            has_output: view.stores.is_some().into(),
             refused: Default::default(),
         };
         Self {
             context,
             view,
             holds: &view.holds,
-            turns,
+            turns: &siblings.turns,
+            siblings,
             settler,
             recent: Recent::new(&context.outage, view.assigned().role, &context.spec.policy),
             pause: Pause::default(),
@@ -67,10 +72,24 @@ impl<'a> Feed<'a> {
     /// A copy of the user's code.
     pub fn runner(&self) -> Runner<'a> {
         let Context { spec, registry, .. } = self.context;
-        let executor =
-            (spec.executor)(&Wiring { registry: registry.clone(), raw_filters: spec.source.raw_filters.clone() });
+        let changes = self.settler.stores.map(|stores| stores.changes(self.settler.source)).unwrap_or_default();
+        let wiring = Wiring { registry: registry.clone(), raw_filters: spec.source.raw_filters.clone(), changes };
+        let executor = (spec.executor)(&wiring);
         let latency = Latency::new(&spec.source.group, &self.view.source.name);
-        Runner::new(executor, &self.view.pulse, spec.timeout, spec.redact_errors, latency)
+        Runner::new(executor, &self.view.pulse, spec.timeout, spec.redact_errors, latency, Effects::new(wiring.changes))
+    }
+
+    #[inline]
+    pub fn has_state(&self) -> bool {
+        self.settler.stores.is_some()
+    }
+
+    /// With state, a record that gave nothing to the ending has still shown that the steps work.
+    #[inline]
+    pub fn note_dropped(&self) {
+        if self.has_state() {
+            self.recent.succeeded(0);
+        }
     }
 
     pub fn describe(&self, fault: &Fault) -> String {
@@ -85,8 +104,13 @@ impl<'a> Feed<'a> {
 
     /// Gives up on this reading of the log, and has the partition opened again.
     pub fn restart(&self, restart: Restart) -> Closed {
-        self.view.outbox.void();
         let _ = self.view.restart.set(restart);
+        self.reopen()
+    }
+
+    /// Drops what the partition has not committed, and has it opened again.
+    pub fn reopen(&self) -> Closed {
+        self.view.outbox.void();
         self.holds.close();
         self.context.restart_wanted.notify_one();
         Closed

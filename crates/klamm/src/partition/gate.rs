@@ -26,6 +26,8 @@ pub(super) enum Stop {
     Fault(Fault),
     /// A decoder's lookup is under way.
     Lookup(Wait),
+    /// State that it needs is not to be had for the moment.
+    Busy,
     /// The feed is held for some other cause, and the record must keep neither its batch nor its turn meanwhile.
     Held,
     Closing,
@@ -34,6 +36,8 @@ pub(super) enum Stop {
 /// What a record sits out before its next attempt.
 pub(super) enum Delay {
     Lookup(Wait),
+    /// It shows as no hold. In a batch, the members before it go first.
+    Brief(Duration),
     Hold {
         reason: HoldReason,
         detail: String,
@@ -59,6 +63,8 @@ pub(super) struct Gate<'a> {
     permit: Option<Permit<'a>>,
     probe: Option<Probe<'a>>,
     inside: Option<(Turn<'a>, Option<Right>)>,
+    /// The same, between attempts that share their changes of state.
+    kept: Option<(Turn<'a>, Option<Right>)>,
 }
 
 impl<'a> Gate<'a> {
@@ -74,6 +80,7 @@ impl<'a> Gate<'a> {
             permit: None,
             probe: None,
             inside: None,
+            kept: None,
         }
     }
 
@@ -83,6 +90,7 @@ impl<'a> Gate<'a> {
         !feed.holds.any(NO_CALL | NO_NEW | CLOSING)
             && !feed.quarantine.applies()
             && !feed.is_stored_outside
+            && !feed.siblings.has_refusals()
             && feed.context.throttle.is_open()
             && feed.turns.is_free()
             && feed.settler.has_room()
@@ -111,7 +119,11 @@ impl<'a> Gate<'a> {
             }
         }
         let offset = self.offset;
+        let kept = self.kept.take();
         let mut entry = pin!(async {
+            if let Some(kept) = kept {
+                return kept;
+            }
             let quarantine = feed
                 .quarantine
                 .applies()
@@ -128,16 +140,27 @@ impl<'a> Gate<'a> {
             }
         });
         // A hold may have begun while it waited for its turn.
-        if feed.holds.any(NO_CALL | CLOSING) {
+        self.unless_paused().await
+    }
+
+    /// For a record that has had its turn for a while.
+    #[inline]
+    pub async fn unless_paused(&self) -> Result<(), Stop> {
+        if self.feed.holds.any(NO_CALL | CLOSING) {
             Box::pin(self.wait(self.until_unheld())).await??;
         }
         Ok(())
     }
 
+    /// Lets nobody else have the turn, while the record waits for its next attempt as any other does.
+    pub fn keep_turn(&mut self) {
+        self.kept = self.inside.take().or(self.kept.take());
+    }
+
     /// Gives up the turn.
     #[inline]
     pub async fn leave(&mut self) {
-        if let Some((_turn, Some(right))) = self.inside.take() {
+        if let Some((_turn, Some(right))) = self.inside.take().or_else(|| self.kept.take()) {
             // If the feed closes meanwhile, its last commit withdraws the intent.
             let left = Box::pin(self.feed.quarantine.leave(right, &self.feed.context.committer));
             let _ = self.feed.holds.unless_closing(left).await;
@@ -221,6 +244,7 @@ impl<'a> Gate<'a> {
             Delay::Hold { reason, detail, time, asked_until, was_probe } => {
                 (reason, detail, time, asked_until, was_probe)
             }
+            Delay::Brief(time) => return if time.is_zero() { Ok(()) } else { self.wait(sleep(time)).await },
             Delay::Lookup(wait) => {
                 look_ahead.notify_one();
                 self.wait(wait).await?;
@@ -297,7 +321,7 @@ impl<'a> Gate<'a> {
         })
         .await?;
         if self.was_refused && self.probe.is_none() {
-            self.probe = self.wait(pause.probe()).await?;
+            self.probe = self.wait(pause.probe(self.kept.is_some())).await?;
         }
         Ok(())
     }
@@ -307,7 +331,7 @@ impl<'a> Gate<'a> {
         tokio::select! {
             biased;
             () = self.feed.holds.until_none(self.obstacles()) => Ok(()),
-            () = sleep(GIVE_BACK_AFTER), if !self.has_let_go || self.inside.is_some() => Err(Stop::Held),
+            () = sleep(GIVE_BACK_AFTER), if !self.has_let_go || self.inside.is_some() || self.kept.is_some() => Err(Stop::Held),
         }
     }
 

@@ -12,9 +12,10 @@ use super::gate::Gate;
 use super::reader::Reader;
 use crate::fault::Fault;
 use crate::holds::Closed;
+use crate::input::Input;
 use crate::policy::{Blame, Decision, Failures};
-use crate::record::Input;
-use crate::steps::{Halfway, Reached, Runner, Setback};
+use crate::setback::Setback;
+use crate::steps::{Halfway, Reached, Runner};
 
 pub(super) async fn run(feed: &Feed<'_>, reader: &mut Reader<'_>) -> Result<Infallible, Closed> {
     let mut attempts = Attempts::new(feed, 1);
@@ -41,9 +42,12 @@ fn sprint(
         match runner.attempt(open.meta(slot), cx) {
             Reached::Handled => {
                 feed.recent.succeeded(u64::MAX);
-                feed.settler.settle_at_once(slot.offset, Some(&mut runner.effects));
+                feed.settler.settle_at_once(slot.offset, &mut runner.effects, true);
             }
-            Reached::Dropped => feed.settler.settle_at_once(slot.offset, None),
+            Reached::Dropped => {
+                feed.note_dropped();
+                feed.settler.settle_at_once(slot.offset, &mut runner.effects, false);
+            }
             Reached::Halfway(halfway) => {
                 let input = open.input(slot);
                 if !reject(feed, &input, &halfway) {

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use super::gate::Delay;
+use crate::input::Input;
 use crate::policy::Failures;
-use crate::record::Input;
 
 pub(super) struct Member {
     pub input: Input,
@@ -83,9 +83,11 @@ impl Members {
     }
 
     /// Takes up to `items` that have gone through off the first member, and gives that member if it has no more.
+    ///
+    /// With state, a member that made no items settles in its turn too.
     #[inline]
     pub fn finish(&mut self, items: &mut usize) -> Option<Member> {
-        let first = self.all.front_mut().filter(|_| *items > 0)?;
+        let first = self.all.front_mut().filter(|first| *items > 0 || (self.prepared > 0 && first.left == 0))?;
         let finished = first.left.min(*items);
         *items -= finished;
         first.left -= finished;

@@ -32,7 +32,7 @@ struct Next {
 pub(super) struct Probe<'a> {
     pause: &'a Pause,
     pub class: Class,
-    _turn: MutexGuard<'a, ()>,
+    _turn: Option<MutexGuard<'a, ()>>,
 }
 
 impl Pause {
@@ -46,8 +46,10 @@ impl Pause {
     }
 
     /// Waits until a probe is due. `None` if another record's has ended the pause.
-    pub async fn probe(&self) -> Option<Probe<'_>> {
-        let turn = self.turn.lock().await;
+    ///
+    /// A record that has the partition's turn does not queue, since the one before it may be waiting for that turn.
+    pub async fn probe(&self, has_turn: bool) -> Option<Probe<'_>> {
+        let turn = if has_turn { None } else { Some(self.turn.lock().await) };
         loop {
             let released = self.released();
             let next = (*self.next.lock())?;

@@ -32,6 +32,8 @@ pub(super) struct Quarantine {
     is_on: bool,
     is_careful: AtomicBool,
     outbox: Arc<Outbox>,
+    /// With state, those of the partition's other feeds must be stored with it.
+    together: Vec<Arc<Outbox>>,
     /// How long records have run alone.
     worked: Mutex<Duration>,
 }
@@ -52,7 +54,17 @@ impl Quarantine {
         }
         let is_careful = is_on && starts.calls_for_care() && start.offset < *end;
         CAREFUL_FEEDS.fetch_add(is_careful.into(), Relaxed);
-        Self { is_on, is_careful: is_careful.into(), outbox: view.outbox.clone(), worked: Mutex::default() }
+        Self {
+            is_on,
+            is_careful: is_careful.into(),
+            outbox: view.outbox.clone(),
+            together: vec![view.outbox.clone()],
+            worked: Mutex::default(),
+        }
+    }
+
+    pub fn store_with(&mut self, outboxes: &[Arc<Outbox>]) {
+        self.together = outboxes.to_vec();
     }
 
     /// Whether an attempt needs a [`Right`].
@@ -119,7 +131,7 @@ impl Quarantine {
     }
 
     pub async fn store(&self, committer: &Committer) {
-        committer.insist(std::slice::from_ref(&self.outbox)).await;
+        committer.insist(&self.together).await;
     }
 
     pub fn relax(&self) {

@@ -17,8 +17,11 @@ use super::feed::Feed;
 use super::gate::GIVE_BACK_AFTER;
 use super::view::Restart;
 use crate::assignment::Role;
-use crate::holds::{CLOSING, Closed, Held, NO_CALL, NO_FETCH, NO_NEW};
-use crate::record::{Input, Meta, Place, Shared};
+use crate::commit::Ahead;
+use crate::holds::{CLOSING, Closed, Held, NO_CALL, NO_FETCH, NO_NEW, RESTING};
+use crate::input::Input;
+use crate::record::{Meta, Place, Shared};
+use crate::state::Stores;
 use crate::{HoldReason, LONGEST_WAIT};
 
 /// A feed lets other tasks run after this many records, even if its handler never waits.
@@ -39,6 +42,10 @@ pub(super) struct Reader<'a> {
     batches: Batches,
     /// Reads the `dlq.` headers on a retry or parked topic.
     entries: Option<Entries>,
+    /// What the last reader settled past its commit, until this one has passed all of that.
+    settled: Option<Ahead>,
+    /// Whether there is neither of those two.
+    is_plain: bool,
     open: Option<Open>,
     /// The offset after the last one handed out or passed over.
     position: i64,
@@ -47,6 +54,8 @@ pub(super) struct Reader<'a> {
     /// The next record cannot be read before this time.
     blocked_until: Option<Instant>,
     blocked: Option<Held>,
+    /// It lasts through each new try, until reading has passed this position.
+    corrupt: Option<(Held, i64)>,
     unfetchable: Option<Held>,
 }
 
@@ -67,7 +76,7 @@ impl Open {
 
     #[inline]
     pub fn input(&self, slot: Slot) -> Input {
-        Input { meta: self.meta(slot), offset: slot.offset, envelope: None, lease: Some(self.lease.clone()) }
+        Input { lease: Some(self.lease.clone()), ..Input::new(self.meta(slot), slot.offset) }
     }
 }
 
@@ -77,7 +86,12 @@ impl<'a> Reader<'a> {
             Role::Source => None,
             Role::Retry | Role::Parked(_) => Some(feed.holds.unless_closing(Box::pin(Entries::new(feed))).await?),
         };
+        let outbox = &feed.view.outbox;
+        let settled = Some(outbox.ahead(|ahead| ahead.clone())).filter(|ahead| ahead.end() > outbox.passed());
         Ok(Self {
+            is_plain: entries.is_none() && settled.is_none(),
+            settled,
+            corrupt: None,
             feed,
             batches: Batches::new(log),
             entries,
@@ -105,7 +119,7 @@ impl<'a> Reader<'a> {
     /// As [`try_next`](Self::try_next), for a caller that may have no need of a whole [`Input`].
     #[inline(always)]
     pub fn try_next_slot(&mut self) -> Option<(&Open, Slot)> {
-        let open = self.open.as_mut().filter(|_| self.turn < TURN && self.entries.is_none())?;
+        let open = self.open.as_mut().filter(|_| self.turn < TURN && self.is_plain)?;
         let mut cursor = open.cursor;
         let slot = open.shared.batch.next_whole(&mut cursor).filter(|slot| slot.offset >= self.position)?;
         (open.cursor, self.position, self.turn) = (cursor, slot.offset + 1, self.turn + 1);
@@ -184,11 +198,16 @@ impl<'a> Reader<'a> {
                 _ = feed.view.until_skipped(offset), if feed.holds.waits_on(offset) => true,
             };
             (self.blocked_until, self.blocked) = (None, None);
+            self.set_resting(false);
             if skipped {
                 tracing::warn!(partition = %feed.view.partition(), offset, "an operator skipped an unreadable ledger entry");
                 self.position += 1;
                 return Ok(Some(Read::Passed));
             }
+        }
+        self.corrupt.take_if(|(_, at)| self.position > *at);
+        if self.settled.take_if(|ahead| ahead.end() <= feed.view.outbox.passed()).is_some() {
+            self.is_plain = self.entries.is_none();
         }
         if self.open.is_some() {
             return Ok(self.read_open());
@@ -236,6 +255,12 @@ impl<'a> Reader<'a> {
             Err(error) => return self.corrupt(&error),
         };
         feed.view.outbox.note_epoch(raw.base_offset(), raw.leader_epoch());
+        if let Some(times) = feed.siblings.batch_times.get(feed.settler.source)
+            && self.entries.is_none()
+            && feed.settler.stores.is_some_and(Stores::needs_clock)
+        {
+            times.lock().push_back((raw.next_offset(), raw.header().append_time.unwrap_or(raw.max_timestamp())));
+        }
         let (redrives, first_attempt) = self.batches.log.past(raw.base_offset());
         let place = Place { redrives, ..entries::place(feed.view.assigned()) };
         let cursor = batch.cursor();
@@ -263,8 +288,13 @@ impl<'a> Reader<'a> {
             }
         };
         self.position = slot.offset;
-        let Some(entries) = &mut self.entries else { return self.try_next().map(Read::Record) };
-        let read = match entries.read(self.feed, open.shared.batch.record(&slot)) {
+        let entry = match &mut self.entries {
+            _ if self.settled.as_ref().is_some_and(|ahead| ahead.has_settled(slot.offset)) => Entry::Marker,
+            Some(entries) => entries.read(self.feed, open.shared.batch.record(&slot)),
+            None => Entry::Record(open.input(slot)),
+        };
+        let read = match entry {
+            Entry::Record(input) if input.lease.is_some() => Read::Record(input),
             Entry::Record(input) => {
                 let lease = Some(Arc::new(self.feed.context.budget.opened().charge(input.meta.shared.batch.size())));
                 Read::Record(Input { lease, ..input })
@@ -285,8 +315,16 @@ impl<'a> Reader<'a> {
 
     fn corrupt(&mut self, error: &Error) {
         let wait = self.feed.context.env.jitter(CORRUPT_BACKOFF);
-        self.block(HoldReason::Unreadable, error.to_string(), None, wait);
+        let mut held = self.corrupt.take().map(|(held, _)| held);
+        self.feed.holds.keep(&mut held, HoldReason::Unreadable, 0, error.to_string(), None);
+        self.corrupt = held.map(|held| (held, self.position));
+        self.blocked_until = Some(Instant::now() + wait);
+        self.set_resting(true);
         self.give_back(None);
+    }
+
+    fn set_resting(&self, is_resting: bool) {
+        self.batches.log.control().inspect(|fetching| fetching.set_reason(RESTING, is_resting));
     }
 
     fn block(&mut self, reason: HoldReason, detail: String, offset: Option<i64>, wait: Duration) {

@@ -13,8 +13,8 @@ use super::gate::GIVE_BACK_AFTER;
 use crate::HoldReason;
 use crate::fault::Fault;
 use crate::holds::{Held, NO_CALL, NO_FETCH};
+use crate::input::Input;
 use crate::policy::{Blame, Decision, Failures, Fate};
-use crate::record::Input;
 
 /// It returns only when the feed closes.
 pub(super) async fn run(feed: &Feed<'_>) {

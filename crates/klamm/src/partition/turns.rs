@@ -1,6 +1,7 @@
 //! Keeps a redriven or parked record from running beside a live one: of its partition, or under `ordered_by_key` of its key.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -28,6 +29,11 @@ struct KeyLock<'a> {
 impl Turns {
     pub fn new(calls: usize) -> Self {
         Self { calls: Semaphore::new(calls), is_keyed: calls > 1, keys: Mutex::default() }
+    }
+
+    /// What the turn of a record with this key goes by. Keys that collide only wait for each other.
+    pub fn key(key: Option<&[u8]>) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(key)
     }
 
     /// Where there is one call at a time: whether nobody has the turn or waits for it.

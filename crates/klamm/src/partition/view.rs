@@ -11,9 +11,10 @@ use tokio::sync::Notify;
 
 use super::context::Context;
 use crate::assignment::{Assigned, SourceTopic};
-use crate::commit::Outbox;
+use crate::commit::{Checkpoints, Outbox};
 use crate::holds::{Held, Holds, NO_CALL, NO_FETCH};
 use crate::settle::Counters;
+use crate::state::Stores;
 use crate::steps::Pulse;
 use crate::{Counts, HoldReason, PartitionStatus};
 
@@ -43,6 +44,8 @@ pub(crate) struct View {
     pub holds: Arc<Holds>,
     pub counters: Counters,
     pub pulse: Pulse,
+    /// The partition's, which its feeds share.
+    pub stores: Option<Arc<Stores>>,
     /// Set by a feed that cannot go on in its log.
     pub(super) restart: OnceLock<Restart>,
     /// The first panic of user code, whatever became of its record.
@@ -56,16 +59,30 @@ pub(crate) struct View {
 }
 
 impl View {
-    pub(super) fn new(context: &Context, source: &Arc<SourceTopic>, opened: &Opened) -> Self {
+    pub(super) fn new(
+        context: &Context,
+        source: &Arc<SourceTopic>,
+        opened: &Opened,
+        state: Option<(&Arc<Stores>, &Arc<Checkpoints>)>,
+    ) -> Self {
+        let (stores, checkpoints) = state.unzip();
         let Opened { assigned, start, committed, end, .. } = opened;
         let holds = Holds::new(assigned.partition.clone(), context.env.is_simulated());
-        let outbox = Outbox::new(assigned.clone(), *start, committed.clone(), holds.clone(), &*context.committer.sink);
+        let outbox = Outbox::new(
+            assigned.clone(),
+            *start,
+            committed.clone(),
+            holds.clone(),
+            &*context.committer.sink,
+            checkpoints,
+        );
         Self {
             source: source.clone(),
             outbox: Arc::new(outbox),
             holds,
             counters: Counters::default(),
             pulse: Pulse::default(),
+            stores: stores.cloned(),
             restart: OnceLock::new(),
             first_panic: OnceLock::new(),
             end: *end,
@@ -108,8 +125,8 @@ impl View {
     /// Dead-letters the record at `offset` if it has to wait.
     pub fn skip(&self, offset: i64, why: String) {
         self.skips.send_modify(|skips| {
-            skips.insert(offset, why);
             *skips = skips.split_off(&self.outbox.settled());
+            skips.insert(offset, why);
         });
     }
 

@@ -8,6 +8,7 @@ use klamm_schema::{Decoder, Encoder, Payload};
 use parking_lot::Mutex;
 
 use super::{Pipeline, Topics};
+use crate::setback::Setback;
 use crate::spec::{Source, Spec};
 use crate::steps::{Decode, Ending, Handler, Items, Pack, Producing, Routing, Stage, Step, Then, Tower, Typed, Wiring};
 use crate::{Batch, Failure, LONGEST_WAIT, Record, Route, Service};
@@ -28,20 +29,20 @@ impl Group {
     /// Reads one topic or several, and decodes each value. A value that the decoder finds invalid becomes a dead letter.
     pub fn consume<D: Decoder>(self, topics: impl Topics, decoder: D) -> Flow<D::Value> {
         let (needs_registry, refusal) = (decoder.needs_registry(), decoder.check().err());
-        let source = Source { group: self.0, topics: topics.names(), raw_filters: Vec::new(), needs_registry, refusal };
+        let source = Source { group: self.0, topics: topics.names(), needs_registry, refusal, ..Source::default() };
         Flow { source, build: Box::new(move |wiring| Box::new(Decode::new(decoder.clone(), wiring))) }
     }
 }
 
-type Build<T> = Box<dyn Fn(&Wiring) -> Box<dyn Stage<T>> + Send + Sync>;
+pub(super) type Build<T> = Box<dyn Fn(&Wiring) -> Box<dyn Stage<T>> + Send + Sync>;
 
 /// Records of type `T` on their way to an ending.
 ///
 /// A second attempt replays a record from its bytes, so steps run again and must be repeatable.
 #[must_use = "a flow needs an ending, such as `for_each`"]
 pub struct Flow<T> {
-    source: Source,
-    build: Build<T>,
+    pub(super) source: Source,
+    pub(super) build: Build<T>,
 }
 
 impl<T: Send + 'static> Flow<T> {
@@ -157,9 +158,9 @@ impl<T: Send + 'static> Flow<T> {
         self.end_in_kafka(Routing::ByRecord(Arc::new(route)), encoder)
     }
 
-    fn step<U: Send + 'static>(
+    pub(super) fn step<U: Send + 'static>(
         self,
-        step: impl Fn(Record<T>, &mut Items<U>) -> Result<(), Failure> + Send + Sync + 'static,
+        step: impl Fn(Record<T>, &mut Items<U>) -> Result<(), Setback> + Send + Sync + 'static,
     ) -> Flow<U> {
         let (Self { source, build }, step) = (self, Arc::new(step));
         let build: Build<U> = Box::new(move |wiring| {
@@ -175,7 +176,7 @@ impl<T: Send + 'static> Flow<T> {
 
     fn end_in_kafka(mut self, routing: Routing<T>, encoder: impl Encoder<T>) -> Pipeline {
         self.source.needs_registry |= encoder.needs_registry();
-        self.source.refusal = self.source.refusal.or(encoder.check().err());
+        self.source.refuse(encoder.check().err());
         let mut pipeline = self.end(move |wiring| Producing::new(routing.clone(), encoder.clone(), wiring));
         pipeline.0.has_output = true;
         pipeline

@@ -1,6 +1,7 @@
 //! The builder. Its result is a plain [`Spec`], which `run` and `spawn` hand to the runtime.
 
 mod flow;
+mod stateful;
 mod topics;
 
 use std::error::Error as StdError;

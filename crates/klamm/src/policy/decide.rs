@@ -92,7 +92,8 @@ pub(crate) fn decide(
         Fault::Unavailable(_) => return (Decision::Hold(HoldReason::Registry, failures.stall()), failures),
         Fault::NoTopic(_) => return (Decision::Hold(HoldReason::Output, failures.stall()), failures),
         Fault::Panic(_) => Fate::DeadLetter(Reason::Panic),
-        Fault::Refused(_) => Fate::DeadLetter(Reason::Rejected),
+        Fault::Refused(_) | Fault::Unstorable(_) => Fate::DeadLetter(Reason::Rejected),
+        Fault::Late(_) => Fate::DeadLetter(Reason::Late),
         Fault::Invalid(invalid) => Fate::DeadLetter(match invalid.kind() {
             InvalidKind::UnknownSchema => Reason::UnknownSchema,
             InvalidKind::Incompatible => Reason::Incompatible,

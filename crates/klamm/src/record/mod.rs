@@ -9,8 +9,6 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use klamm_client::batch::{self, HeaderBuf, RecordRef, Slot};
-use klamm_client::budget::Lease;
-use klamm_dlq::Envelope;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
@@ -72,26 +70,6 @@ impl Meta {
         // An odd multiplier keeps the paths of nested children apart. Ids depend on it, so it is permanent.
         let child = self.child.wrapping_mul(0x9E37_79B9_7F4A_7C15).wrapping_add(index as u64 + 1);
         Self { child, ..self.clone() }
-    }
-}
-
-/// A record on its way to being settled.
-pub(crate) struct Input {
-    /// As user code sees it: a redriven record has its original place.
-    pub meta: Meta,
-    /// Its offset in its feed.
-    pub offset: i64,
-    /// What it came with, on a retry or parked topic.
-    pub envelope: Option<Box<Envelope>>,
-    pub lease: Option<Arc<Lease>>,
-}
-
-impl Input {
-    /// Lets go of its batch, before a wait that may be long.
-    pub fn detach(&mut self) {
-        if self.lease.take().is_some() {
-            self.meta = self.meta.rebuilt(self.meta.raw());
-        }
     }
 }
 

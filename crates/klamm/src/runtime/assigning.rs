@@ -7,18 +7,20 @@ use klamm_client::cluster::{Cluster, Topic};
 use klamm_client::group::Tenure;
 use klamm_client::partition::TopicPartition;
 
-use crate::assignment::{Assigned, Assignment, Role, SourceTopic};
+use crate::assignment::{Assigned, Assignment, Role, SourceTopic, Sources};
 
 pub(super) struct Assigner<'a> {
     cluster: &'a Cluster,
-    sources: &'a BTreeMap<Arc<str>, Arc<SourceTopic>>,
+    pub sources: &'a Sources,
+    /// The sources that share their state, if there are several.
+    together: &'a [Arc<str>],
     /// The source, retry and parked topics as last seen. The feeds of one that is deleted stay open, and show that as a hold.
     seen: BTreeMap<&'a str, Arc<Topic>>,
 }
 
 impl<'a> Assigner<'a> {
-    pub fn new(cluster: &'a Cluster, sources: &'a BTreeMap<Arc<str>, Arc<SourceTopic>>) -> Self {
-        Self { cluster, sources, seen: BTreeMap::new() }
+    pub fn new(cluster: &'a Cluster, sources: &'a Sources, together: &'a [Arc<str>]) -> Self {
+        Self { cluster, sources, together, seen: BTreeMap::new() }
     }
 
     pub fn source(&self, topic: &str) -> Option<&'a Arc<SourceTopic>> {
@@ -43,12 +45,39 @@ impl<'a> Assigner<'a> {
         self.seen.get(&*feed.partition.topic).is_some_and(|topic| topic.id != feed.topic_id)
     }
 
+    /// What each task is to read, by its first source partition. One that lacks a partition of its number waits for that.
+    pub fn assign<'t>(&self, tenures: impl Iterator<Item = &'t Tenure>) -> BTreeMap<TopicPartition, Assignment> {
+        let mut feeds: BTreeMap<_, _> =
+            tenures.filter_map(|it| Some((it.partition.clone(), self.feeds(it)?))).collect();
+        if let [first, others @ ..] = self.together
+            && !others.is_empty()
+        {
+            let all = |number| {
+                let each =
+                    self.together.iter().map(|topic| feeds.get(&TopicPartition::new(topic.clone(), number)).cloned());
+                each.collect::<Option<Vec<_>>>().map(|feeds| feeds.concat())
+            };
+            let firsts = feeds.keys().filter(|partition| partition.topic == *first);
+            feeds = firsts.filter_map(|partition| Some((partition.clone(), all(partition.partition)?))).collect();
+        }
+        feeds.into_iter().map(|(partition, feeds)| (partition, Assignment { feeds })).collect()
+    }
+
     /// The tenure's partition, and those retry and parked partitions whose number, modulo the source's count, is its own.
-    pub fn assign(&self, tenure: &Tenure) -> Option<Assignment> {
+    fn feeds(&self, tenure: &Tenure) -> Option<Vec<Assigned>> {
         let TopicPartition { topic, partition } = &tenure.partition;
         let topics = &self.source(topic)?.topics;
         let known = self.seen.get(&**topic);
-        let feed = |partition, topic_id, role, claim| Assigned { partition, topic_id, role, tenure: tenure.id, claim };
+        let retry_topic_id = topics.retry().and_then(|name| self.seen.get(name)).map(|retry| retry.id);
+        let feed = |partition, topic_id, role, claim| Assigned {
+            partition,
+            topic_id,
+            role,
+            source: topic.clone(),
+            retry_topic_id,
+            tenure: tenure.id,
+            claim,
+        };
         let mut feeds =
             vec![feed(tenure.partition.clone(), known.map_or(tenure.topic_id, |it| it.id), Role::Source, None)];
 
@@ -69,9 +98,6 @@ impl<'a> Assigner<'a> {
                 }
             }
         }
-        Some(Assignment {
-            feeds,
-            retry_topic_id: topics.retry().and_then(|name| self.seen.get(name)).map(|retry| retry.id),
-        })
+        Some(feeds)
     }
 }

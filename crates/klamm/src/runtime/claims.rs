@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::kafka::Kafka;
 use crate::assignment::{Assigned, Role};
-use crate::commit::{Cut, Sink, Starts, claim, metadata};
+use crate::commit::{Cut, Sink, Words, claim};
 use crate::observe::Monitor;
 use crate::partition::Opened;
 
@@ -45,15 +45,14 @@ pub(super) async fn store(kafka: &Kafka, sink: &dyn Sink, feeds: &[Opened]) -> R
         return Ok(());
     }
     let commit = |Opened { assigned, start, committed, .. }: &Opened| {
-        // A count of unclean starts stays.
-        let starts = committed.as_ref().map(|it| Starts::parse(&it.metadata)).filter(|it| *it != Starts::default());
+        let lasting = committed.as_ref().filter(|it| it.position.offset == start.offset).map(Words::lasting);
         let commit = Commit {
             tenure: assigned.tenure,
             partition: assigned.partition.clone(),
             position: *start,
-            metadata: metadata(starts, assigned.claim, None, None),
+            metadata: Words { claim: assigned.claim, ..lasting.unwrap_or_default() }.metadata(),
         };
-        Cut { commit, stagings: Vec::new() }
+        Cut { commits: vec![commit], stagings: Vec::new(), before: 0 }
     };
     let exists = |feed: &Opened| kafka.cluster.cached(&feed.assigned.partition.topic).is_some();
     let commits: Vec<_> = claiming.into_iter().filter(|feed| !is_stored(feed) && exists(feed)).map(commit).collect();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use klamm_client::partition::TopicPartition;
 
 use super::control::{Control, Order};
-use crate::{Error, Status};
+use crate::{Error, Status, Store, StoreReader};
 
 /// Watches and steers a pipeline that was [spawned](crate::Pipeline::spawn). Dropping it leaves the pipeline running.
 #[derive(Clone)]
@@ -16,6 +16,18 @@ impl Handle {
     /// A snapshot. It asks no broker, and works after the pipeline has ended too.
     pub fn status(&self) -> Status {
         self.0.monitor.status()
+    }
+
+    /// Reads one of the pipeline's stores, in the partitions that this process has. It asks no broker.
+    ///
+    /// ```
+    /// # fn balance(handle: &klamm::Handle, totals: &klamm::Store<i64>) -> Result<i64, klamm::Error> {
+    /// let cents = handle.store(totals).get("account-1")?.unwrap_or(0);
+    /// # Ok(cents) }
+    /// ```
+    pub fn store<V: Clone + Send + 'static>(&self, store: &Store<V>) -> StoreReader<V> {
+        let monitor = &self.0.monitor;
+        StoreReader::new(store, monitor.stores().iter(), monitor.store_partitions)
     }
 
     /// Where [`serve_metrics`](crate::Pipeline::serve_metrics) listens, which tells the port that 0 became.

@@ -4,11 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use klamm_client::admin::{At, list_offsets};
 use klamm_client::cluster::{Cluster, Topic};
 use klamm_client::fetch::{Control, Event, Feed, Fetcher};
 use klamm_client::group::Member;
-use klamm_client::partition::Position;
+use klamm_client::partition::{Position, TopicPartition};
 use klamm_dlq::{Finished, Ledgers, Topics};
+use uuid::Uuid;
 
 use crate::assignment::{Assigned, Role};
 use crate::partition::{Log, Logs};
@@ -28,6 +30,17 @@ impl Logs for KafkaLogs {
     fn open(&self, assigned: &Assigned, start: Position) -> Box<dyn Log> {
         let open = if assigned.role == Role::Source { Fetcher::open } else { Fetcher::open_quiet };
         Box::new(open(&self.fetcher, assigned.partition.clone(), assigned.topic_id, start))
+    }
+
+    fn read(&self, partition: &TopicPartition, topic_id: Uuid, from: i64, end: Option<i64>) -> Box<dyn Log> {
+        Box::new(match end {
+            Some(end) => self.fetcher.open_range(partition.clone(), topic_id, from..end),
+            None => self.fetcher.open_quiet(partition.clone(), topic_id, Position::at(from)),
+        })
+    }
+
+    fn ends<'a>(&'a self, partitions: &'a [TopicPartition]) -> BoxFuture<'a, klamm_client::error::Result<Vec<i64>>> {
+        Box::pin(list_offsets(&self.cluster, partitions, At::HighWatermark))
     }
 
     fn topic(&self, name: &str) -> Option<Arc<Topic>> {

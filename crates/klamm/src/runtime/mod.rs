@@ -1,6 +1,7 @@
 //! A running pipeline: its start, the supervisor that opens and closes partitions as the group decides, and its end.
 
 mod assigning;
+mod changelogs;
 mod claims;
 mod closing;
 mod control;
@@ -15,4 +16,4 @@ mod watchdog;
 
 pub use self::handle::Handle;
 pub(crate) use self::signals::termination;
-pub(crate) use self::start::{context, registry, start};
+pub(crate) use self::start::{Parts, context, registry, start};

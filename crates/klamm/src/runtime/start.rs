@@ -19,6 +19,7 @@ use klamm_schema::{Conventions, Registry, RegistryOptions};
 use tokio::sync::Notify;
 use tracing::Instrument;
 
+use super::changelogs;
 use super::control::{Control, Order};
 use super::handle::Handle;
 use super::kafka::{Kafka, KafkaLogs};
@@ -28,7 +29,7 @@ use crate::assignment::SourceTopic;
 use crate::commit::{AtLeastOnce, Committer, ExactlyOnce, Sink};
 use crate::observe::Monitor;
 use crate::observe::pending::keep_measuring;
-use crate::partition::{Context, Logs};
+use crate::partition::{Changelogs, Context, Logs, SharedState, keep_loading};
 use crate::policy::Outage;
 use crate::spec::{SideTopics, Spec};
 use crate::throttle::Throttle;
@@ -38,6 +39,7 @@ pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
     let registry = registry(&config)?;
     let mut sides = spec.check(registry.is_some())?;
     check_settings(&spec, config.settings())?;
+    let config = changelogs::assign_together(&spec, config)?;
     let cluster = Cluster::connect(&config).await?;
     let group = spec.source.group.clone();
     let budget = if spec.exactly_once { Budget::for_transactions } else { Budget::new }(config.settings().buffer_bytes);
@@ -49,6 +51,7 @@ pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
     for (name, topics) in &sides {
         sources.insert(name.clone(), Arc::new(prepare(&cluster, &producer, &group, name, topics).await?));
     }
+    changelogs::check_tables(&cluster, &spec).await?;
     if let Some(topic) = &spec.output_topic {
         producer.topic(topic).await.map_err(|error| error.about("the output topic"))?;
         require(&cluster, topic, &[Access::Write]).await?;
@@ -60,6 +63,7 @@ pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
     } else if spec.has_output || sides.values().any(|topics| topics.dlq().is_some()) {
         producer.require_identity().await?;
     }
+    let changelogs = changelogs::prepare(&cluster, &producer, &spec, &sides).await?;
     #[cfg(feature = "serve-metrics")]
     let server = spec.metrics_address.map(crate::observe::Server::at).transpose()?;
     let (member, events) = group::join(&cluster, &group, &spec.source.topics, group::Options::default()).await?;
@@ -68,12 +72,14 @@ pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
     let logs = KafkaLogs { cluster: cluster.clone(), fetcher, ledgers: ledgers.clone() };
     let (transactions, sink): (_, Arc<dyn Sink>) = match transactor {
         Some(transactor) => {
-            let sink = ExactlyOnce::new(&cluster, &member, producer, transactor, &group);
+            let mut sink = ExactlyOnce::new(&cluster, &member, producer, transactor, &group);
+            sink.guard = changelogs.guard.clone();
             (Some(sink.counts.clone()), Arc::new(sink))
         }
         None => (None, Arc::new(AtLeastOnce { cluster: cluster.clone(), member: member.clone(), producer })),
     };
-    let context = Arc::new(context(spec, sides, &config, registry, budget, Box::new(logs), sink));
+    let context =
+        Arc::new(context(spec, sides, &config, Parts { registry, budget, logs: Box::new(logs), sink, changelogs }));
     let control = Arc::new(Control::new(Monitor::new(&context, transactions)));
     #[cfg(feature = "serve-metrics")]
     if let Some(server) = server {
@@ -113,16 +119,18 @@ fn check_settings(spec: &Spec, settings: &Settings) -> Result<(), Error> {
     }
 }
 
-/// What the partitions of a pipeline share, whether it runs on Kafka or in a test.
-pub(crate) fn context(
-    spec: Spec,
-    sides: SideTopics,
-    config: &Config,
-    registry: Option<Registry>,
-    budget: Budget,
-    logs: Box<dyn Logs>,
-    sink: Arc<dyn Sink>,
-) -> Context {
+/// What differs between a pipeline on Kafka and one in a test.
+pub(crate) struct Parts {
+    pub registry: Option<Registry>,
+    pub budget: Budget,
+    pub logs: Box<dyn Logs>,
+    pub sink: Arc<dyn Sink>,
+    pub changelogs: Changelogs,
+}
+
+/// What the partitions of a pipeline share.
+pub(crate) fn context(spec: Spec, sides: SideTopics, config: &Config, parts: Parts) -> Context {
+    let Parts { registry, budget, logs, sink, changelogs } = parts;
     panics::guard_hook();
     let env = config.env().clone();
     let settings = config.settings();
@@ -135,6 +143,7 @@ pub(crate) fn context(
         outage: Outage::default(),
         logs,
         committer: Committer::new(sink, interval, &spec.source.group, &env),
+        state: SharedState::new(changelogs, spec.source.tables.iter().map(|table| &**table.topic()), settings),
         restart_wanted: Notify::new(),
         spec,
         env,
@@ -142,12 +151,16 @@ pub(crate) fn context(
 }
 
 /// This task is also how the supervisor learns that the user's runtime has shut down.
-fn spawn_chores(context: &Context, handle: &Handle, cluster: &Cluster, ledgers: &Ledgers) {
+fn spawn_chores(context: &Arc<Context>, handle: &Handle, cluster: &Cluster, ledgers: &Ledgers) {
     let monitor = &handle.0.monitor;
     let chores = FuturesUnordered::new();
     for topics in context.sides.values() {
         chores.push(keep_measuring(monitor.clone(), cluster.clone(), ledgers.clone(), topics.clone()).boxed());
         chores.push(keep_trimming(monitor.clone(), ledgers.clone(), topics.clone()).boxed());
+    }
+    if !context.spec.source.tables.is_empty() {
+        let context = context.clone();
+        chores.push(async move { keep_loading(&context).await }.boxed());
     }
     let throttle = context.throttle.clone();
     let abort = handle.abort_on_drop();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::{BoxFuture, OptionFuture, join, join_all};
 use futures_util::stream::FuturesUnordered;
 use klamm_client::group::{Event, Events, Release, Tenure};
 use klamm_client::partition::TopicPartition;
@@ -20,7 +20,7 @@ use super::control::{Control, Order};
 use super::kafka::Kafka;
 use super::opening::{Wanted, open};
 use super::{claims, watchdog};
-use crate::assignment::{Assigned, Assignment, Role, SourceTopic};
+use crate::assignment::{Assigned, Assignment, Role, Sources};
 use crate::observe::Life;
 use crate::partition::{self, Context, Opened, Restart};
 use crate::{Error, ErrorKind, panics};
@@ -66,14 +66,14 @@ impl<'a> Supervisor<'a> {
         context: &'a Arc<Context>,
         kafka: &'a Kafka,
         control: &'a Control,
-        sources: &'a BTreeMap<Arc<str>, Arc<SourceTopic>>,
+        sources: &'a Sources,
         workers: tokio::runtime::Handle,
     ) -> Self {
         Self {
             context,
             kafka,
             control,
-            assigner: Assigner::new(&kafka.cluster, sources),
+            assigner: Assigner::new(&kafka.cluster, sources, &context.state.changelogs.sources),
             workers,
             tenures: BTreeMap::new(),
             slots: BTreeMap::new(),
@@ -94,7 +94,8 @@ impl<'a> Supervisor<'a> {
         let mut commits = Box::pin(context.committer.keep_committing(outboxes));
         let mut stuck = Box::pin(watchdog::stuck(monitor, context.spec.timeout));
         let mut publishing = Box::pin(monitor.keep_publishing());
-        let mut checking = Box::pin(claims::keep_checking(kafka, monitor));
+        let guard = context.state.changelogs.guard.as_ref().map(|guard| guard.keep_watching(&kafka.cluster));
+        let mut checking = Box::pin(join(claims::keep_checking(kafka, monitor), OptionFuture::from(guard)));
         while self.failure.is_none() {
             tokio::select! {
                 biased;
@@ -110,7 +111,7 @@ impl<'a> Supervisor<'a> {
                 }
                 () = &mut commits => {}
                 () = &mut publishing => {}
-                () = &mut checking => {}
+                _ = &mut checking => {}
             }
             self.reconcile();
         }
@@ -172,7 +173,7 @@ impl<'a> Supervisor<'a> {
                 self.tenures.retain(|_, tenure| !tenures.contains(tenure));
                 for slot in self.slots.values() {
                     if let Slot::Open(running) | Slot::Closing(running) = slot
-                        && tenures.iter().any(|tenure| tenure.id == running.assignment.source().tenure)
+                        && tenures.iter().any(|tenure| running.assignment.rests_on(tenure.id))
                     {
                         running.views.iter().for_each(|view| view.outbox.void());
                         running.task.abort();
@@ -234,8 +235,7 @@ impl<'a> Supervisor<'a> {
     /// Closes the partitions that should not be open as they are, and opens those that should.
     fn reconcile(&mut self) {
         self.assigner.look();
-        let assignments = self.tenures.values().filter_map(|tenure| self.assigner.assign(tenure));
-        let mut wanted: BTreeMap<_, _> = assignments.map(|it| (it.source().partition.clone(), it)).collect();
+        let mut wanted = self.assigner.assign(self.tenures.values());
 
         let mut closing = Vec::new();
         for (partition, slot) in &mut self.slots {
@@ -266,7 +266,7 @@ impl<'a> Supervisor<'a> {
         self.releases.retain(|(tenures, _)| {
             self.slots
                 .values()
-                .any(|slot| matches!(slot, Slot::Closing(it) if tenures.contains(&it.assignment.source().tenure)))
+                .any(|slot| matches!(slot, Slot::Closing(it) if tenures.iter().any(|tenure| it.assignment.rests_on(*tenure))))
         });
 
         wanted.retain(|partition, _| !self.slots.contains_key(partition));
@@ -327,8 +327,7 @@ impl<'a> Supervisor<'a> {
 
     fn spawn(&mut self, assignment: Assignment, feeds: Vec<Opened>) {
         let partition = assignment.source().partition.clone();
-        let Some(source) = self.assigner.source(&partition.topic) else { return };
-        let (views, run) = partition::open(self.context, source, assignment.retry_topic_id, feeds);
+        let (views, run) = partition::open(self.context, self.assigner.sources, feeds);
         for view in &views {
             self.restarts.remove(&(view.assigned().tenure, view.partition().clone()));
             self.control.open(view);

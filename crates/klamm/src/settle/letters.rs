@@ -6,15 +6,15 @@ use klamm_client::env::Env;
 use klamm_client::produce::Destination;
 use klamm_dlq::{Cause, Origin, Reason, RecordBuilder};
 use parking_lot::Mutex;
-use uuid::Uuid;
 
 use super::Counters;
 use crate::assignment::{Assigned, Role, SourceTopic};
 use crate::commit::Outbox;
 use crate::fault::Fault;
+use crate::input::Input;
 use crate::last_resort;
 use crate::policy::Fate;
-use crate::record::{Input, schema_id};
+use crate::record::schema_id;
 use crate::spec::Spec;
 
 pub(crate) struct Letters<'a> {
@@ -26,15 +26,9 @@ pub(crate) struct Letters<'a> {
 }
 
 impl<'a> Letters<'a> {
-    pub fn new(
-        spec: &'a Spec,
-        source: &'a SourceTopic,
-        retry_id: Option<Uuid>,
-        outbox: &'a Outbox,
-        env: &'a Env,
-    ) -> Self {
+    pub fn new(spec: &'a Spec, source: &'a SourceTopic, outbox: &'a Outbox, env: &'a Env) -> Self {
         let mut builder = RecordBuilder::new(&spec.source.group, source.topics.retry());
-        if let Some(id) = retry_id {
+        if let Some(id) = outbox.assigned.retry_topic_id {
             builder.set_retry_topic_id(id);
         }
         Self { spec, source, outbox, env, builder: Mutex::new(builder) }

@@ -16,18 +16,20 @@ use parking_lot::Mutex;
 pub(crate) use self::counters::Counters;
 pub(crate) use self::letters::Letters;
 use crate::assignment::Role;
-use crate::commit::{Outbox, Outcome, Queue, Sink};
+use crate::commit::{Author, Checkpoints, Outbox, Outcome, Queue, Sink};
 use crate::effects::Effects;
 use crate::fault::Fault;
 use crate::holds::{CLOSING, Closed, Holds, NO_CALL};
+use crate::input::Input;
 use crate::policy::Fate;
-use crate::record::Input;
+use crate::state::Stores;
 
 /// How a record ends.
 pub(crate) enum End<'a> {
     /// With the effects of its last attempt.
     Handled(&'a mut Effects),
-    Dropped,
+    /// Its steps gave nothing to the ending. They may have changed state.
+    Dropped(&'a mut Effects),
     Failed(Fate, &'a Fault),
 }
 
@@ -37,6 +39,9 @@ pub(crate) struct Settler<'a> {
     pub holds: &'a Arc<Holds>,
     pub sink: &'a dyn Sink,
     pub env: &'a Env,
+    /// The partition's stores, and the index of the feed's source topic among those that share them.
+    pub stores: Option<&'a Stores>,
+    pub source: usize,
     /// Whether records settle in any order.
     pub is_keyed: bool,
     pub letters: Letters<'a>,
@@ -49,9 +54,21 @@ pub(crate) struct Settler<'a> {
 impl Settler<'_> {
     /// Settles a record of the source topic that went through, which never has to wait.
     #[inline]
-    pub fn settle_at_once(&self, offset: i64, effects: Option<&mut Effects>) {
-        self.succeed(offset, effects);
+    pub fn settle_at_once(&self, offset: i64, effects: &mut Effects, is_handled: bool) {
+        self.succeed(offset, (offset, 0), effects, is_handled);
         self.pass(offset);
+    }
+
+    /// Which record this is, for the output that it has.
+    pub fn author(&self, input: &Input) -> Author {
+        Author { source: self.source, offset: input.meta.slot.offset, redrives: input.meta.place().redrives }
+    }
+
+    /// The record at this offset has been read, and may settle before earlier ones.
+    pub fn expect(&self, offset: i64) {
+        if self.stores.is_some() {
+            self.outbox.ahead(|ahead| ahead.read(offset));
+        }
     }
 
     /// Whether a record of the source topic can become a letter with no waiting.
@@ -67,17 +84,19 @@ impl Settler<'_> {
     /// Settles any record.
     #[inline]
     pub async fn settle(&self, input: &Input, end: End<'_>) -> Result<(), Closed> {
+        let is_handled = matches!(end, End::Handled(_));
         match end {
-            End::Handled(effects) => self.succeed(input.offset, Some(effects)),
-            End::Dropped => self.succeed(input.offset, None),
-            End::Failed(fate, fault) => {
-                self.fail(input, fate, fault).await?;
-                self.pass(input.offset);
-                return Ok(());
+            End::Handled(effects) | End::Dropped(effects) => {
+                let origin = (input.meta.slot.offset, input.meta.place().redrives);
+                self.succeed(input.offset, origin, effects, is_handled);
+                if input.envelope.is_some() {
+                    Box::pin(self.close_copy(input)).await?;
+                }
             }
+            End::Failed(fate, fault) => self.fail(input, fate, fault).await?,
         }
-        if input.envelope.is_some() {
-            Box::pin(self.close_copy(input)).await?;
+        if let (Some(stores), Some(timer)) = (self.stores, &input.timer) {
+            stores.shards[timer.store].fired(timer);
         }
         self.pass(input.offset);
         Ok(())
@@ -131,25 +150,51 @@ impl Settler<'_> {
 
     #[inline]
     fn pass(&self, offset: i64) {
+        if let Some(checkpoints) = &self.outbox.checkpoints {
+            return self.pass_with_state(offset, checkpoints);
+        }
         if self.outbox.passed() == offset {
             self.outbox.pass(offset + 1);
         }
     }
 
+    /// The next checkpoint has the record's changes, so it must show that the record has settled.
     #[inline]
-    fn succeed(&self, offset: i64, effects: Option<&mut Effects>) {
-        let Some(effects) = effects else { return self.count(offset, Outcome::Dropped) };
-        if !effects.is_empty() {
-            self.apply(offset, effects);
+    fn pass_with_state(&self, offset: i64, checkpoints: &Checkpoints) {
+        checkpoints.touch();
+        if self.is_keyed && offset >= 0 {
+            self.outbox.ahead(|ahead| ahead.settle(offset));
         }
-        self.count(offset, Outcome::Handled);
+        if !self.is_keyed || self.outbox.passed() == offset {
+            self.outbox.pass(offset + 1);
+        }
     }
 
-    fn apply(&self, offset: i64, effects: &mut Effects) {
+    /// `origin` is the record's offset on its source topic, and its redrives.
+    #[inline]
+    fn succeed(&self, offset: i64, origin: (i64, u32), effects: &mut Effects, mut is_handled: bool) {
+        if let Some(checkpoints) = &self.outbox.checkpoints {
+            let may_be_early = self.is_keyed && self.outbox.assigned.role == Role::Source;
+            let settled = effects.apply_changes(if may_be_early { self.outbox.passed() } else { i64::MAX });
+            is_handled |= settled.is_counted;
+            if settled.is_large {
+                checkpoints.ask();
+            }
+            if effects.has_outputs() {
+                checkpoints.begin(Author { source: self.source, offset: origin.0, redrives: origin.1 });
+            }
+        }
+        if effects.has_outputs() {
+            self.write_outputs(offset, effects);
+        }
+        self.count(offset, if is_handled { Outcome::Handled } else { Outcome::Dropped });
+    }
+
+    fn write_outputs(&self, offset: i64, effects: &mut Effects) {
         for (topic, partition, record) in effects.outputs(self.env.now_ms()) {
             self.outbox.output.send(topic, partition, record, offset);
         }
-        effects.clear();
+        effects.clear_outputs();
         self.has_output.store(true, Relaxed);
     }
 
@@ -170,7 +215,10 @@ impl Settler<'_> {
         // A copy with a marker is not handled again, so its output must be safe first.
         self.before_marker(&*self.outbox.output).await?;
         if !self.is_overturned(input.offset) {
-            self.room_for_letter(input.offset).await?;
+            // No checkpoint may come between a record's changes and its position.
+            if self.stores.is_none() {
+                self.room_for_letter(input.offset).await?;
+            }
             self.letters.mark_done(input);
             self.letters.mark_unparked(input.offset);
         }

@@ -48,6 +48,8 @@ const OF_VALUE: &[&str] = &[
     "cedatacontenttype",
     "cedataschema",
 ];
+/// What makes a record a timer.
+const TIMER: &[u8] = b"klammtimer";
 
 /// Which parts of the output differ from the source's.
 #[derive(Clone, Copy)]
@@ -69,5 +71,5 @@ pub(super) fn is_carried(name: &[u8], value: Option<&[u8]>, changed: Changed) ->
     let is_credential = CREDENTIALS.iter().any(|end| name.ends_with(end.as_bytes()))
         || WHOLE_CREDENTIALS.iter().any(|whole| name == whole.as_bytes())
         || value.and_then(|value| value.get(..7)).is_some_and(|start| start.eq_ignore_ascii_case(b"bearer "));
-    !is_stale && !is_credential
+    !is_stale && !is_credential && name != TIMER
 }

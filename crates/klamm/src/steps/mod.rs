@@ -10,11 +10,14 @@ mod output;
 mod runner;
 mod span;
 mod stage;
+mod stateful;
+mod windows;
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use klamm_schema::{Payload, Registry, Unavailable, Verdict, Wait};
+use klamm_schema::{Payload, Registry};
 
 pub use self::ending::Service;
 pub(crate) use self::ending::{Ending, Handler, Pack, Tower};
@@ -23,9 +26,12 @@ pub(crate) use self::latency::{LATENCY, Latency};
 pub use self::output::Route;
 pub(crate) use self::output::{Producing, Routing};
 pub(crate) use self::runner::{Pulse, Runner};
-pub(crate) use self::stage::{Decode, Stage, Step, Then};
-use crate::fault::Fault;
-use crate::{Failure, Record};
+pub(crate) use self::stage::{Decode, Stage, Step, Then, Waking};
+pub(crate) use self::stateful::{KeyBytes, is_new, look_up, with_state};
+pub(crate) use self::windows::{Folding, final_result};
+use crate::Record;
+use crate::setback::{Setback, accept};
+use crate::state::{AnyChanges, Changes};
 
 /// What the steps made of the records so far, waiting for the ending.
 pub(crate) type Items<T> = VecDeque<Record<T>>;
@@ -36,34 +42,13 @@ pub(crate) type RawFilter = Arc<dyn Fn(Payload<'_>) -> bool + Send + Sync>;
 pub(crate) struct Wiring {
     pub registry: Option<Registry>,
     pub raw_filters: Vec<RawFilter>,
+    /// One for each store.
+    pub changes: Vec<Arc<dyn AnyChanges>>,
 }
 
-/// Why an attempt did not settle its record.
-pub(crate) enum Setback {
-    Fault(Fault),
-    /// A decoder or an encoder is waiting for an answer.
-    Wait(Wait),
-    /// The output topic has yet to be looked up.
-    Unresolved(String),
-}
-
-impl From<Failure> for Setback {
-    fn from(failure: Failure) -> Self {
-        Self::Fault(Fault::Failure(failure))
-    }
-}
-
-/// The value of a verdict; `None` for a record to skip.
-#[inline]
-fn accept<T>(verdict: Verdict<T>) -> Result<Option<T>, Setback> {
-    match verdict {
-        Verdict::Decoded(value) => Ok(Some(value)),
-        Verdict::Skip => Ok(None),
-        Verdict::Invalid(invalid) => Err(Setback::Fault(Fault::Invalid(invalid))),
-        Verdict::Wait(wait) => Err(Setback::Wait(wait)),
-        Verdict::Unavailable(cause) => Err(Setback::Fault(Fault::Unavailable(cause))),
-        _ => Err(Setback::Fault(Fault::Unavailable(Unavailable::new(
-            "the decoder gave a verdict that klamm does not know",
-        )))),
+impl Wiring {
+    pub fn changes<V: Send + 'static>(&self, store: usize) -> Arc<Changes<V>> {
+        let changes: Arc<dyn Any + Send + Sync> = self.changes[store].clone();
+        changes.downcast().expect("a step and its store are added together, with one type")
     }
 }

@@ -121,7 +121,7 @@ impl<T, E: Encoder<T>> Ending<T> for Producing<T, E> {
 
             let value = self.encoded.value();
             let output = Outgoing { key, value, headers: self.headers.as_headers(), ..Outgoing::default() };
-            effects.produce(topic, record.partition(), output);
+            effects.produce(topic, record.partition(), output)?;
         }
         items.pop_front();
         Ok(())

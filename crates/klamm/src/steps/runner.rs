@@ -55,8 +55,9 @@ impl<'a> Runner<'a> {
         timeout: Duration,
         redacts: bool,
         latency: Latency,
+        effects: Effects,
     ) -> Self {
-        Self { executor, pulse, timeout, redacts, latency, effects: Effects::default(), span: None }
+        Self { executor, pulse, timeout, redacts, latency, effects, span: None }
     }
 
     /// Decodes a record and runs its steps. After `false`, [`finish`](Self::finish) runs the rest of them.
@@ -115,10 +116,11 @@ impl<'a> Runner<'a> {
         self.executor.renew(count, record);
     }
 
-    /// Drops the effects, what is under way, and all but the first `keep` items. A panic in their `Drop` changes no outcome.
-    pub fn cancel(&mut self, keep: usize) {
-        self.effects.clear();
-        let _ = self.enter(|executor, _| executor.cancel(keep));
+    /// Drops what is under way, and all but the first `items` and the state changes of the first `members`. A panic in
+    /// their `Drop` changes no outcome.
+    pub fn cancel(&mut self, items: usize, members: usize) {
+        let _ = self.enter(|executor, _| executor.cancel(items));
+        let _ = self.enter(|_, effects| effects.cancel(members));
     }
 
     #[inline]

@@ -8,10 +8,11 @@ use klamm_schema::{Decoder, Message, Payload, Registry, Verdict};
 
 use super::{Items, RawFilter, Setback, Wiring, accept};
 use crate::record::{Meta, WireHeaders};
+use crate::state::TimerHeader;
 use crate::{Failure, Record};
 
 /// The rest of a chain that has an async step. It does nothing until it is polled.
-pub(crate) type Later<T> = BoxFuture<'static, Result<Items<T>, Failure>>;
+pub(crate) type Later<T> = BoxFuture<'static, Result<Items<T>, Setback>>;
 
 pub(crate) trait Stage<T>: Send {
     /// Appends what becomes of one record to `out`, or gives the future that yields it.
@@ -49,6 +50,9 @@ impl<D> Decode<D> {
 
 impl<D: Decoder> Stage<D::Value> for Decode<D> {
     fn run(&mut self, meta: Meta, out: &mut Items<D::Value>) -> Result<Option<Later<D::Value>>, Setback> {
+        if let Some(TimerHeader { store, .. }) = TimerHeader::of(&meta) {
+            return Err(Failure::validation(format!("it is a timer of the store {store}, which has none now")).into());
+        }
         // A value may be large, and each wrapper that it passed through would copy it.
         match self.show(&meta.place().topic, meta.raw(), D::decode, || Verdict::Skip) {
             Verdict::Decoded(value) => out.push_back(Record::from_parts(value, meta)),
@@ -73,7 +77,7 @@ impl<T, U, F> Stage<U> for Step<T, F>
 where
     T: Send + 'static,
     U: Send + 'static,
-    F: Fn(Record<T>, &mut Items<U>) -> Result<(), Failure> + Send + Sync + 'static,
+    F: Fn(Record<T>, &mut Items<U>) -> Result<(), Setback> + Send + Sync + 'static,
 {
     fn run(&mut self, meta: Meta, out: &mut Items<U>) -> Result<Option<Later<U>>, Setback> {
         self.received.clear();
@@ -89,6 +93,26 @@ where
             later.await?.into_iter().try_for_each(|record| step(record, &mut out))?;
             Ok(out)
         })))
+    }
+
+    fn prefetch(&mut self, topic: &str, raw: RecordRef<'_>) {
+        self.before.prefetch(topic, raw);
+    }
+}
+
+/// Where the timers of one store enter the chain. Any other record passes through.
+pub(crate) struct Waking<T, F> {
+    pub before: Box<dyn Stage<T>>,
+    pub store: Arc<str>,
+    pub wake: F,
+}
+
+impl<T, F: Fn(Meta, &mut Items<T>) -> Result<(), Setback> + Send> Stage<T> for Waking<T, F> {
+    fn run(&mut self, meta: Meta, out: &mut Items<T>) -> Result<Option<Later<T>>, Setback> {
+        match TimerHeader::of(&meta).is_some_and(|timer| *timer.store == *self.store) {
+            true => (self.wake)(meta, out).map(|()| None),
+            false => self.before.run(meta, out),
+        }
     }
 
     fn prefetch(&mut self, topic: &str, raw: RecordRef<'_>) {

@@ -24,6 +24,7 @@ pub(super) struct Journal {
     redacts: bool,
     outcomes: Mutex<BTreeMap<(TopicPartition, i64), Outcome>>,
     settled: watch::Sender<usize>,
+    pub timers: Mutex<Vec<Outcome>>,
     output: Arc<Mutex<Output>>,
 }
 
@@ -78,6 +79,9 @@ impl Sink for Journal {
                 Outcome::DeadLettered { reason: reason.as_str(), error: fault.describe(self.redacts) }
             }
         };
+        if offset < 0 {
+            return self.timers.lock().push(outcome);
+        }
         let mut outcomes = self.outcomes.lock();
         outcomes.insert((partition.clone(), offset), outcome);
         self.settled.send_replace(outcomes.len());

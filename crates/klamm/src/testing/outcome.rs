@@ -1,6 +1,9 @@
 //! What a driver reports.
 
-use crate::Record;
+use std::sync::Arc;
+
+use crate::state::Stores;
+use crate::{Record, Store, StoreReader};
 
 /// What a [`Driver`](super::Driver) saw.
 #[derive(Debug)]
@@ -10,6 +13,16 @@ pub struct Report {
     pub outcomes: Vec<Outcome>,
     /// What `produce` or `route` wrote, in order, with topic, key and headers. `None` is a tombstone.
     pub output: Vec<Record<Option<Vec<u8>>>>,
+    /// One for each timer that fired and each window that closed, in that order.
+    pub timers: Vec<Outcome>,
+    pub(super) stores: Vec<Arc<Stores>>,
+}
+
+impl Report {
+    /// Reads one of the pipeline's stores, as the run left it.
+    pub fn store<V: Clone + Send + 'static>(&self, store: &Store<V>) -> StoreReader<V> {
+        StoreReader::new(store, self.stores.iter(), self.stores.len())
+    }
 }
 
 /// What became of one record.

@@ -7,8 +7,10 @@ mod downstream;
 mod failures;
 mod options;
 mod outages;
+mod state;
 mod steps;
 mod throttle;
+mod windows;
 
 use std::sync::Arc;
 

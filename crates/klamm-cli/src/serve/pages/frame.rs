@@ -81,7 +81,7 @@ impl Page {
 fn bar(console: &Console) -> Markup {
     let brokers = console.config.settings().bootstrap.join(", ");
     html! {
-        nav aria-label="Main" { a href="/" { "Queues" } a href="/jobs" { "Activity" } }
+        nav aria-label="Main" { a href="/" { "Queues" } a href="/state" { "State" } a href="/jobs" { "Activity" } }
         span.cluster title=(brokers) { (brokers) }
         @if console.allows_writes {
             span.badge.writes { "Writes allowed" }

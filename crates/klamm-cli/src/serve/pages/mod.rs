@@ -18,6 +18,7 @@ mod problem;
 mod queue;
 mod repair;
 mod sign_in;
+mod stores;
 mod view;
 
 use std::sync::Arc;
@@ -48,6 +49,8 @@ pub(super) fn router(console: Arc<Console>) -> Router {
         .route("/dlqs/{dlq}/letters/{id}", get(letter::show))
         .route("/dlqs/{dlq}/letters/{id}/history", get(history::show))
         .route("/dlqs/{dlq}/letters/{id}/repair", repair)
+        .route("/state", get(stores::list))
+        .route("/state/{stem}/{store}", get(stores::show))
         .route("/jobs", get(activity::show))
         .route("/jobs/{id}", get(job::show))
         .route("/jobs/{id}/revise", post(actions::revise))

@@ -21,7 +21,7 @@ use crate::cluster::{Cluster, topic_name};
 use crate::config::Engine;
 use crate::coordinator::{Link, has_moved};
 use crate::error::{Error, ErrorKind, Result};
-use crate::group::{Member, by_topic, millis, text};
+use crate::group::{Commit, Member, by_topic, millis, text};
 use crate::partition::TopicPartition;
 
 /// The newest versions that mean version 1 of the protocol. A broker offers later ones even where it has not finalized them.
@@ -184,13 +184,14 @@ impl Calls {
         let id = self.id();
         let link = &**self.group.get_or_insert_with(|| Link::to_group(&self.link.cluster, member.group()));
         let standing = member.standing();
-        let ended = parts.iter().enumerate().filter(|(_, part)| !standing.tenures.contains(&part.commit.tenure));
-        Failed::check(BTreeMap::from_iter(ended.map(|(index, Part { commit, .. })| {
+        let commits = commits(parts);
+        let ended = commits.iter().filter(|(_, commit)| !standing.tenures.contains(&commit.tenure));
+        Failed::check(BTreeMap::from_iter(ended.map(|&(index, commit)| {
             (index, Error::new(ErrorKind::Closed, format!("did not commit {}: the tenure has ended", commit.partition)))
         })))?;
 
         let mut culprits = BTreeMap::new();
-        for (first, parts) in (0..).step_by(ROWS_PER_REQUEST).zip(parts.chunks(ROWS_PER_REQUEST)) {
+        for commits in commits.chunks(ROWS_PER_REQUEST) {
             let request = TxnOffsetCommitRequest::default()
                 .with_transactional_id(id.clone())
                 .with_producer_id(identity.producer_id.into())
@@ -199,7 +200,7 @@ impl Calls {
                 .with_member_id(standing.member.clone())
                 .with_generation_id(standing.generation)
                 .with_group_instance_id(standing.instance_id.as_deref().map(text))
-                .with_topics(offsets(parts));
+                .with_topics(offsets(commits));
             let newest = if identity.version == Version::One { LAST_OFFSET_COMMIT } else { i16::MAX };
             let answer = send(link, &request, newest).await?;
             let rows = answer.topics.iter().flat_map(|topic| {
@@ -207,7 +208,7 @@ impl Calls {
                 topic.partitions.iter().map(move |row| (name(row.partition_index), row.error_code))
             });
             let codes: BTreeMap<_, _> = rows.collect();
-            for (index, Part { commit, .. }) in (first..).zip(parts) {
+            for &(index, commit) in commits {
                 let Some(code) = row(&codes, &commit.partition) else { continue };
                 let error = Error::broker(code, format_args!("commit {} for group {}", commit.partition, link.key));
                 if !concerns_topic(code) {
@@ -249,10 +250,11 @@ impl Calls {
 
 /// One row is enough, since the others may have been overwritten or deleted.
 pub(super) async fn check(member: &Member, parts: &[Part]) -> Result<Answer> {
-    let partitions: Vec<_> = parts.iter().map(|part| part.commit.partition.clone()).collect();
+    let commits = commits(parts);
+    let partitions: Vec<_> = commits.iter().map(|(_, commit)| commit.partition.clone()).collect();
     let stored = member.committed(&partitions).await?;
-    let mut rows = stored.into_iter().zip(parts);
-    Ok(Answer::IsCommitted(rows.any(|(stored, part)| stored.is_some_and(|it| it.metadata == part.commit.metadata))))
+    let mut rows = stored.into_iter().zip(commits);
+    Ok(Answer::IsCommitted(rows.any(|(stored, (_, commit))| stored.is_some_and(|it| it.metadata == commit.metadata))))
 }
 
 async fn send<R: Request>(link: &Link, request: &R, newest: i16) -> Result<R::Response> {
@@ -270,9 +272,14 @@ async fn send<R: Request>(link: &Link, request: &R, newest: i16) -> Result<R::Re
     answer
 }
 
-fn offsets(parts: &[Part]) -> Vec<TxnOffsetCommitRequestTopic> {
+/// Each with the index of its part.
+fn commits(parts: &[Part]) -> Vec<(usize, &Commit)> {
+    parts.iter().enumerate().flat_map(|(index, part)| part.commits.iter().map(move |commit| (index, commit))).collect()
+}
+
+fn offsets(commits: &[(usize, &Commit)]) -> Vec<TxnOffsetCommitRequestTopic> {
     let mut topics = BTreeMap::<&str, Vec<_>>::new();
-    for Part { commit, .. } in parts {
+    for (_, commit) in commits {
         let row = TxnOffsetCommitRequestPartition::default()
             .with_partition_index(commit.partition.partition)
             .with_committed_offset(commit.position.offset)

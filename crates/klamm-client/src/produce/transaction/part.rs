@@ -10,6 +10,6 @@ pub struct Part {
     pub stagings: Vec<Staging>,
     /// Those with a lower tag are written.
     pub before: i64,
-    /// Its metadata must be like no earlier commit's, since that is what shows how a transaction in doubt has ended.
-    pub commit: Commit,
+    /// Their metadata must be like no earlier commit's, since that is what shows how a transaction in doubt has ended.
+    pub commits: Vec<Commit>,
 }

@@ -144,12 +144,16 @@ impl Staging {
     }
 
     /// The next transaction must take no record from this tag on. One that could not be written is let in now and then.
-    pub fn limit(&self) -> Option<i64> {
+    ///
+    /// Tags go in steps of `unit`, and a transaction takes each step whole.
+    pub fn limit(&self, unit: i64) -> Option<i64> {
         let state = self.0.state.lock();
-        let refused = state.refusal.as_ref().map(|refusal| refusal.tag);
-        let faulted = state.fault.as_ref().map(|fault| fault.tag + i64::from(fault.probe_at <= Instant::now()));
-        let span = state.lowest.and_then(|lowest| lowest.checked_add(state.span)).filter(|_| state.span < i64::MAX);
-        [refused, faulted, span].into_iter().flatten().min()
+        let step = |tag: i64| tag - tag.rem_euclid(unit);
+        let refused = state.refusal.as_ref().map(|refusal| step(refusal.tag));
+        let probe = |fault: &Fault| step(fault.tag) + if fault.probe_at <= Instant::now() { unit } else { 0 };
+        let spanned = |lowest: i64| Some(step(lowest.checked_add(state.span)?).max(step(lowest) + unit));
+        let span = state.lowest.filter(|_| state.span < i64::MAX).and_then(spanned);
+        [refused, state.fault.as_ref().map(probe), span].into_iter().flatten().min()
     }
 
     /// Whether a fault or a refusal keeps some of its records out of transactions.

@@ -37,6 +37,8 @@ pub(super) struct Writing {
     identity: Option<Identity>,
     loans: Vec<Loan>,
     sources: Vec<Source>,
+    /// The offset after the last record that the open transaction has written to each place.
+    ends: BTreeMap<Place, i64>,
 }
 
 /// What one staging has in the transaction.
@@ -62,6 +64,7 @@ impl Writing {
             identity: None,
             loans: Vec::new(),
             sources: Vec::new(),
+            ends: BTreeMap::new(),
         }
     }
 
@@ -114,7 +117,7 @@ impl Writing {
 
     /// Returns when every record is acknowledged, or as soon as one is known not to be.
     pub async fn write(&mut self, identity: Identity) -> Result<(), Failed> {
-        let Self { producer: Producer { cluster, .. }, id, engine, dispatcher, loans, .. } = self;
+        let Self { producer: Producer { cluster, .. }, id, engine, dispatcher, loans, ends, .. } = self;
         if self.identity.replace(identity) != Some(identity) {
             dispatcher.start_over(Sequence {
                 producer_id: identity.producer_id,
@@ -158,7 +161,14 @@ impl Writing {
             tokio::select! {
                 biased;
                 Ok(()) = changes.changed() => dispatcher.place(|topic| cluster.cached(topic)),
-                Some((request, outcomes)) = requests.next() => dispatcher.finish(request, outcomes, Instant::now()),
+                Some((request, outcomes)) = requests.next() => {
+                    for ((place, write), outcome) in request.places.iter().zip(&request.writes).zip(&outcomes) {
+                        if let Ok(first @ 0..) = outcome {
+                            ends.insert(*place, first.saturating_add(write.batch.count().into()));
+                        }
+                    }
+                    dispatcher.finish(request, outcomes.into_iter().map(|it| it.map(drop)).collect(), Instant::now());
+                }
                 () = sleep_until(wake_at) => {}
             }
         }
@@ -167,6 +177,9 @@ impl Writing {
     /// The transaction that began at this time has committed.
     pub fn confirm(&mut self, stagings: &Stagings, began: Instant) {
         let was_quick = began.elapsed() < self.producer.cluster.settings().transaction_timeout / 8;
+        for ((number, partition), end) in std::mem::take(&mut self.ends) {
+            self.dispatcher.destination(number).set_committed_end(partition, end);
+        }
         for loan in self.loans.drain(..) {
             loan.staging.confirm(&loan.queue.take(), loan.before, was_quick);
             if loan.is_probe {
@@ -178,6 +191,7 @@ impl Writing {
     /// It has aborted.
     pub fn give_back(&mut self, stagings: &Stagings, began: Instant) {
         self.sources.clear();
+        self.ends.clear();
         self.identity = None;
         for Loan { staging, before, queue, blame, .. } in self.loans.drain(..) {
             let blame = blame.map(|blame| match blame {

@@ -1,0 +1,80 @@
+//! Keeps state from being committed once its topics are no longer those that the pipeline started with.
+//!
+//! When a source gains partitions, its keys go to partitions that lack their state. No fetch shows that, so each commit
+//! looks at the sources first.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use klamm_client::admin::topic_config;
+use klamm_client::cluster::{Cluster, Topic};
+use klamm_client::watch;
+use klamm_dlq::stores::{check_policy, reset_command};
+use tokio::time::{Instant, timeout, timeout_at};
+
+/// A commit goes by what is known if the brokers take longer to answer.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// How often the changelogs' `cleanup.policy` is read.
+const POLICY_INTERVAL: Duration = Duration::from_secs(60);
+
+pub(crate) struct Guard {
+    pub group: String,
+    /// As they were at the start. The first source names the changelogs.
+    pub sources: Vec<Arc<Topic>>,
+    pub changelogs: Vec<Arc<Topic>>,
+    /// Why state would be wrong, with the remedy.
+    pub trouble: watch::Sender<Option<String>>,
+}
+
+impl Guard {
+    /// Asks the brokers about the sources, and says whether state may be committed.
+    pub(super) async fn admits(&self, cluster: &Cluster) -> bool {
+        let _ = timeout(PATIENCE, join_all(self.sources.iter().map(|topic| cluster.fresh_topic(&topic.name)))).await;
+        if let Some(change) = self.change(cluster) {
+            self.set(Some(change));
+        }
+        self.trouble.borrow().is_none()
+    }
+
+    /// It never returns.
+    pub async fn keep_watching(&self, cluster: &Cluster) {
+        let mut changes = cluster.changes();
+        let mut policy = None;
+        loop {
+            let due = Instant::now() + POLICY_INTERVAL;
+            while timeout_at(due, changes.changed()).await.is_ok_and(|changed| changed.is_ok()) {
+                self.set(self.change(cluster).or(policy.clone()));
+            }
+            policy = None;
+            for changelog in &self.changelogs {
+                let config = topic_config(cluster, &changelog.name).await.unwrap_or_default();
+                let found = config.get("cleanup.policy").and_then(|it| check_policy(cluster, &changelog.name, it));
+                policy = policy.or(found.map(|finding| finding.to_string()));
+            }
+            self.set(self.change(cluster).or(policy.clone()));
+        }
+    }
+
+    fn set(&self, trouble: Option<String>) {
+        if *self.trouble.borrow() != trouble {
+            self.trouble.send_replace(trouble);
+        }
+    }
+
+    fn change(&self, cluster: &Cluster) -> Option<String> {
+        let changed = |then: &Arc<Topic>, is_changelog: bool| match cluster.cached(&then.name) {
+            None => is_changelog.then(|| format!("the changelog {} was deleted", then.name)),
+            Some(now) if now.id != then.id => Some(format!("{} was deleted and made anew", then.name)),
+            Some(now) => (now.partitions.len() != then.partitions.len() && !is_changelog).then(|| {
+                let counts = format!("{} partitions, and had {}", now.partitions.len(), then.partitions.len());
+                format!("{} has {counts}, so keys no longer go where their state is", then.name)
+            }),
+        };
+        let sources = self.sources.iter().map(|topic| (topic, false));
+        let mut all = sources.chain(self.changelogs.iter().map(|topic| (topic, true)));
+        let change = all.find_map(|(then, is_changelog)| changed(then, is_changelog))?;
+        let reset = reset_command(&self.sources[0].name, &self.group, None);
+        Some(format!("{change}; stop the group, and go on with empty stores after {reset}"))
+    }
+}
