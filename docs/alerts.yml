@@ -113,3 +113,11 @@ groups:
         annotations:
           summary: "The state of {{ $labels.group }} is near its limit, at which partitions are held"
           runbook_url: runbook.md#state-is-near-its-limit
+
+      - alert: KlammKeysBlocked
+        expr: max by (group) (klamm_longest_block_seconds) > 900
+        labels:
+          severity: warning
+        annotations:
+          summary: "Records of {{ $labels.group }} have waited for their keys for over 15 minutes"
+          runbook_url: runbook.md#keys-are-blocked

@@ -1,5 +1,7 @@
 //! Consumer processes on Apache Kafka, under faults and at scale. `tests/chaos/run` starts this.
 
+mod balance;
+mod books;
 mod consumer;
 mod fleet;
 mod once;
@@ -24,8 +26,8 @@ async fn main() -> Result<()> {
         arguments.get(index).map_or(Ok(default), parse)
     };
     let has_passed = match &Vec::from_iter(arguments.iter().map(String::as_str))[..] {
-        [mode @ ("chaos" | "once"), ..] => {
-            storm::run(number(1, 1_000_000)?, Duration::from_secs(number(2, 600)?.into()), *mode == "once").await?
+        [mode @ ("chaos" | "once" | "state" | "keys"), ..] => {
+            storm::run(number(1, 1_000_000)?, Duration::from_secs(number(2, 600)?.into()), mode).await?
         }
         ["scale", ..] => scale::run(number(1, 1000)?.try_into()?).await?,
         ["consume", topic, dir, work_ms] => return consumer::run(topic, dir.as_ref(), work_ms.parse()?).await,

@@ -15,6 +15,7 @@ use support::Payment;
 use tokio::time::sleep;
 use tracing_subscriber::EnvFilter;
 
+use crate::books;
 use crate::source::CLOSED_ACCOUNT;
 
 pub const GROUP: &str = "bank";
@@ -23,6 +24,9 @@ pub const JOURNAL: &str = "journal";
 pub const ENTRY_BYTES: usize = 16;
 /// The downstream refuses every call while this file exists.
 pub const OVERLOAD: &str = "overload";
+/// Some payments fail until this file exists, in a run with state.
+pub const MENDED: &str = "mended";
+
 /// The variable that names a topic, to which each record's partition and offset then go exactly once.
 pub const OUTPUT: &str = "CHAOS_OUTPUT";
 /// The exit status of a process that met a fault before it had joined. An orchestrator would start it again.
@@ -47,6 +51,7 @@ pub async fn run(topic: &str, dir: &Path, work_ms: u64) -> Result<()> {
     let journal = Arc::new(File::options().append(true).open(dir.join(JOURNAL))?);
     let mut samples = File::create(dir.join(std::process::id().to_string()))?;
     let overloaded = Arc::new(AtomicBool::new(dir.join(OVERLOAD).exists()));
+    let broken = Arc::new(AtomicBool::new(!dir.join(MENDED).exists()));
     let is_overloaded = overloaded.clone();
     let flow = Pipeline::group(GROUP)
         .consume(topic, avro::<Payment>())
@@ -64,15 +69,16 @@ pub async fn run(topic: &str, dir: &Path, work_ms: u64) -> Result<()> {
         Ok((&*journal)
             .write_all([payment.partition().into(), payment.offset()].map(i64::to_le_bytes).as_flattened())?)
     };
-    let pipeline = match std::env::var(OUTPUT) {
-        Ok(output) => {
+    let pipeline = match (std::env::var(OUTPUT), std::env::var(books::MODE)) {
+        (Ok(output), Ok(mode)) => books::pipeline(flow, &output, mode == "keys", overloaded.clone(), broken.clone()),
+        (Ok(output), Err(_)) => {
             let places = flow.then(async move |payment| {
                 let place = format!("{} {}", payment.partition(), payment.offset());
                 call(payment).await.map(|()| place)
             });
             places.produce(output, text()).exactly_once()
         }
-        Err(_) => flow.for_each(call),
+        (Err(_), _) => flow.for_each(call),
     };
     let handle = pipeline.spawn(Config::from_env()?).await.unwrap_or_else(|error| {
         eprintln!("a consumer did not start: {error}");
@@ -84,6 +90,7 @@ pub async fn run(topic: &str, dir: &Path, work_ms: u64) -> Result<()> {
             ended = handle.join() => return Ok(ended?),
             () = sleep(TICK) => overloaded.store(dir.join(OVERLOAD).exists(), Relaxed),
         }
+        broken.store(!dir.join(MENDED).exists(), Relaxed);
         let (status, memory) = (handle.status(), std::fs::read_to_string("/proc/self/status")?);
         let bytes = |name| {
             let line = memory.lines().find_map(|line| line.strip_prefix(name)).context("/proc shows no memory")?;

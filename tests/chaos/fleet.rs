@@ -8,7 +8,7 @@ use support::Kafka;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use crate::consumer::{JOURNAL, OVERLOAD, Sample};
+use crate::consumer::{JOURNAL, MENDED, OVERLOAD, Sample};
 
 pub struct Fleet {
     dir: TempDir,
@@ -43,6 +43,10 @@ impl Fleet {
     pub fn set_overloaded(&self, is_overloaded: bool) -> Result<()> {
         let flag = self.dir.path().join(OVERLOAD);
         Ok(if is_overloaded { fs::write(flag, "") } else { fs::remove_file(flag) }?)
+    }
+
+    pub fn mend(&self) -> Result<()> {
+        Ok(fs::write(self.dir.path().join(MENDED), "")?)
     }
 
     /// What a running process has measured so far.

@@ -57,7 +57,7 @@ pub async fn judge(kafka: &Kafka, source: &Source, output: &str, fleet: &Fleet) 
     Ok(faults.iter().all(|(_, count)| *count == 0))
 }
 
-async fn kcat(kafka: &Kafka, topic: &str, format: &str, isolation: &str) -> String {
+pub async fn kcat(kafka: &Kafka, topic: &str, format: &str, isolation: &str) -> String {
     let mut command = Command::new("kcat");
     command.args(["-b", kafka.direct(), "-C", "-eq", "-t", topic, "-f", format]);
     stdout(command.args(["-X", &format!("isolation.level={isolation}")])).await

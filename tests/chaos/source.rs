@@ -21,6 +21,10 @@ pub fn is_poison(partition: i32, offset: i64) -> bool {
     (i64::from(partition) + offset) % 100 == 7
 }
 
+pub fn account(offset: i64) -> String {
+    format!("a-{}", offset % 50)
+}
+
 pub fn partitions(topic: &str, count: usize) -> Vec<TopicPartition> {
     (0..count as i32).map(|partition| TopicPartition::new(topic, partition)).collect()
 }
@@ -29,6 +33,7 @@ pub struct Source {
     pub topic: String,
     /// How many records each partition has been sent.
     pub ends: Vec<i64>,
+    pub has_poison: bool,
     kafka: Kafka,
     schema: Registered,
     budget: Budget,
@@ -46,6 +51,7 @@ impl Source {
         Ok(Self {
             topic: topic.into(),
             ends: vec![0; partitions as usize],
+            has_poison: true,
             kafka: kafka.clone(),
             schema: kafka.payments(topic).registered,
             budget,
@@ -60,8 +66,9 @@ impl Source {
         self.patiently(self.budget.outbound().room()).await?;
         let offset = self.ends[partition as usize];
         self.ends[partition as usize] += 1;
-        let poison = is_poison(partition, offset).then_some((i64::from(partition) + offset) / 100 % 3);
-        let account = if poison == Some(2) { CLOSED_ACCOUNT.into() } else { format!("a-{}", offset % 50) };
+        let poison =
+            (self.has_poison && is_poison(partition, offset)).then_some((i64::from(partition) + offset) / 100 % 3);
+        let account = if poison == Some(2) { CLOSED_ACCOUNT.into() } else { account(offset) };
 
         let mut value = self.schema.frame([]);
         for text in [&self.noise[fastrand::usize(..self.noise.len() - bytes)..][..bytes], account.as_bytes()] {

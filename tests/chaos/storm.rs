@@ -14,7 +14,7 @@ use crate::consumer::{NOT_STARTED, OUTPUT, Sample};
 use crate::fleet::Fleet;
 use crate::source::{Source, USUAL_BYTES};
 use crate::witness::Witness;
-use crate::{PATIENCE, PORT, is_within, mib, once};
+use crate::{PATIENCE, PORT, balance, books, is_within, mib, once};
 
 const PROTOCOLS: [&str; 2] = ["classic", "consumer"];
 const PARTITIONS: i32 = 12;
@@ -33,7 +33,7 @@ enum Fault {
     Overload,
 }
 
-pub async fn run(records: u32, time: Duration, is_once: bool) -> Result<bool> {
+pub async fn run(records: u32, time: Duration, mode: &str) -> Result<bool> {
     let seed = std::env::var("CHAOS_SEED").map_or(Ok(fastrand::u64(..)), |seed| seed.parse()).context("CHAOS_SEED")?;
     let chosen = std::env::var("CHAOS_PROTOCOL").ok();
     let protocols = Vec::from_iter(PROTOCOLS.into_iter().filter(|it| chosen.as_ref().is_none_or(|name| name == it)));
@@ -47,7 +47,7 @@ pub async fn run(records: u32, time: Duration, is_once: bool) -> Result<bool> {
     let (mut random, mut has_passed) = (Rng::with_seed(seed), true);
     for protocol in protocols {
         println!("== chaos with group.protocol={protocol} for {time:?}, CHAOS_SEED={seed}");
-        has_passed &= storm(&brokers, protocol, records, time, is_once, &mut random).await.unwrap_or_else(|error| {
+        has_passed &= storm(&brokers, protocol, records, time, mode, &mut random).await.unwrap_or_else(|error| {
             println!("FAILED: {error:#}");
             false
         });
@@ -60,7 +60,7 @@ async fn storm(
     protocol: &str,
     records: u32,
     time: Duration,
-    is_once: bool,
+    mode: &str,
     random: &mut Rng,
 ) -> Result<bool> {
     let kafka = Kafka::at(brokers.bootstrap()).await;
@@ -72,7 +72,10 @@ async fn storm(
         ("KAFKA_SESSION_TIMEOUT_MS", &session),
         ("KAFKA_KLAMM_BUFFER_BYTES", &buffer),
     ];
-    if is_once {
+    let has_state = matches!(mode, "state" | "keys");
+    source.has_poison = !has_state;
+    settings.extend(has_state.then_some((books::MODE, mode)));
+    if mode != "chaos" {
         kafka.create(&output, PARTITIONS, &[]).await;
         settings.push((OUTPUT, &output));
     }
@@ -88,10 +91,11 @@ async fn storm(
     tokio::time::timeout(PATIENCE, have_partitions).await.context("the group did not form")??;
 
     let (end, first_broker) = (Instant::now() + time, random.i32(0..3));
-    let (faults, restarts, written) = tokio::join!(
+    let (faults, restarts, written, ()) = tokio::join!(
         consumers.torment(&kafka, end, random),
         restart_brokers(brokers, first_broker, end),
-        write(&mut source, records, time)
+        write(&mut source, records, time),
+        balance::keep_redriving(&kafka, protocol, if mode == "state" { end } else { Instant::now() })
     );
     println!("{:?}, and {restarts} broker restarts", faults?);
     written?;
@@ -104,9 +108,10 @@ async fn storm(
     };
     println!("waited {:.1?} after the last fault for the last commit", calm.elapsed());
     let samples = consumers.fleet.samples(&consumers.processes[0]);
-    let has_held = match is_once {
-        true => once::judge(&kafka, &source, &output, &consumers.fleet).await?,
-        false => witness.judge(&source, &committed).await?,
+    let has_held = match mode {
+        "chaos" => witness.judge(&source, &committed).await?,
+        "once" => once::judge(&kafka, &source, &output, &consumers.fleet).await?,
+        _ => balance::judge(&kafka, &source, &output, &consumers.fleet, mode == "keys").await?,
     };
     Ok(has_held & is_flat(&samples))
 }

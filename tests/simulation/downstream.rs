@@ -10,6 +10,7 @@ use klamm::{Failure, Record};
 use tokio::time::{Instant, sleep};
 
 use crate::member::Process;
+use crate::setup::LEAKY;
 use crate::traffic::{Flaw, Nature, place};
 use crate::world::World;
 
@@ -30,6 +31,8 @@ pub enum Trouble {
     Crowded,
     /// Refuses one partition's calls.
     DeadShard(i32),
+    /// Refuses the keys below this one, and says so: for each key, with a wait, or for their tenant.
+    DeadKeys(u8),
 }
 
 #[derive(Default)]
@@ -99,6 +102,17 @@ pub async fn ask(world: &World, process: &Arc<Process>, records: &[Record<Item>]
         Some(Trouble::Hanging) => pending().await,
         Some(Trouble::Crowded) if crowd > 1 => Failure::check_status(429)?,
         Some(Trouble::DeadShard(partition)) if partition == records[0].partition() => Failure::check_status(502)?,
+        Some(Trouble::DeadKeys(below)) => {
+            if let Some(index) = records.iter().position(|it| it.key().unwrap()[0] < below) {
+                let failure = Failure::overloaded("down").for_key();
+                let failure = if world.pick(&[true, false]) { failure.at(index) } else { failure };
+                return Err(match world.number(..3) {
+                    0 => failure,
+                    1 => failure.retry_after(world.millis(..3_000)),
+                    _ => failure.for_tenant("acme"),
+                });
+            }
+        }
         _ => {}
     }
     Ok(())
@@ -114,6 +128,7 @@ pub fn inspect(world: &World, records: &[Record<Item>]) -> Result<(), Failure> {
             Nature::Flaky if record.attempt() < 3 => Failure::transient("flaky"),
             Nature::Early(ready) if Instant::now() < ready => Failure::not_ready("early"),
             Nature::Bad(flaw, cure) if record.redrives() < cure && record.child + 1 == record.children => match flaw {
+                Flaw::Permanent if std::env::var_os(LEAKY).is_some() => Failure::permanent("bad").let_key_pass(),
                 Flaw::Permanent => Failure::permanent("bad"),
                 Flaw::Transient => Failure::transient("bad"),
                 // This prints nothing, so that a panic of the runtime's own stands out.

@@ -10,8 +10,9 @@ use tokio::time::{Instant, sleep};
 
 use crate::downstream::Trouble;
 use crate::member::Process;
+use crate::setup::Kind;
 use crate::world::{DLQ, OUTPUT, OUTPUT_PARTITIONS, RETRY, SOURCE, World};
-use crate::{operator, traffic};
+use crate::{books, operator, traffic};
 
 /// Records are sent at most this long before or after a fault begins.
 const LEAD_MS: u64 = 300;
@@ -127,7 +128,9 @@ async fn stop_broker(world: &World) -> Option<()> {
 }
 
 async fn refuse_writes(world: &World) -> Option<()> {
-    let topic = world.pick(&[DLQ, DLQ, DLQ, RETRY, OUTPUT, "t.g.parked.2s"]);
+    let topics =
+        [DLQ, DLQ, DLQ, RETRY, OUTPUT, "t.g.parked.2s", books::TOTALS, books::WINDOWS, "t.g.deferred", books::BLOCKED];
+    let topic = world.pick(&topics[..if world.setup.kind == Kind::Stateless { 6 } else { topics.len() }]);
     let errors = [NotEnoughReplicas, TopicAuthorizationFailed, UnknownTopicOrPartition, MessageTooLarge];
     // Output that is too large is its record's fault, and makes a dead letter.
     let error = world.pick(&errors[..errors.len() - usize::from(topic == OUTPUT)]);
@@ -149,7 +152,8 @@ async fn stop_registry(world: &World) -> Option<()> {
 async fn trouble_downstream(world: &World) -> Option<()> {
     use Trouble::*;
     let troubles = [Refusing, RetryAfter(world.millis(..3_000)), Unreachable, Hanging, Crowded, DeadShard(0)];
-    let trouble = world.pick(&troubles);
+    let is_of_keys = world.setup.kind == Kind::Keys && world.pick(&[true, false]);
+    let trouble = if is_of_keys { DeadKeys(world.number(1..=traffic::KEYS) as u8) } else { world.pick(&troubles) };
     tracing::info!(?trouble);
     world.downstream.lock().trouble = Some(trouble);
     sleep(a_while(world)).await;
@@ -158,6 +162,8 @@ async fn trouble_downstream(world: &World) -> Option<()> {
 }
 
 async fn add_partition(world: &World) -> Option<()> {
+    // That would make state wrong, so it stops the pipeline.
+    (world.setup.kind == Kind::Stateless).then_some(())?;
     let total = world.traffic.lock().add_partition();
     world.cluster.add_partitions(SOURCE, total);
     Some(())

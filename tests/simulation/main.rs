@@ -3,6 +3,8 @@
 //! A seed decides the pipeline, the records and the faults, and replays the run exactly. `KLAMM_SEEDS` is one seed or a
 //! range such as `0..10000`, and `RUST_LOG` shows what happens. `docs/verification.md` has the rest.
 
+mod balance;
+mod books;
 mod downstream;
 mod faults;
 mod member;
@@ -23,8 +25,8 @@ use futures_util::{StreamExt, stream};
 use self::setup::Setup;
 use self::world::{Counts, Verdict};
 
-const FIXED_SEEDS: Range<u64> = 0..10;
-const REPLAYED_SEEDS: u64 = 2;
+const FIXED_SEEDS: Range<u64> = 0..16;
+const REPLAYED_SEEDS: u64 = 4;
 /// Progress is printed after each so many seeds.
 const PROGRESS_SEEDS: u64 = 100;
 
@@ -69,6 +71,9 @@ async fn every_guarantee_holds_under_faults() {
             "held: dlq",
             "held: registry",
             "exactly once",
+            "kind: State",
+            "deferred",
+            "windows closed",
             "transactions aborted",
         ];
         // These two need the right moment, which so few seeds may miss after any change to the code.
@@ -81,13 +86,31 @@ async fn every_guarantee_holds_under_faults() {
 
 #[tokio::test]
 async fn without_fencing_a_zombie_writes_twice_and_the_checker_says_so() {
-    let is_likely = |setup: Setup| setup.is_exactly_once && matches!(setup.shape, setup::Shape::Producing { .. });
-    for seed in (0..200).filter(|seed| is_likely(Setup::new(*seed))) {
+    let is_likely = |setup: Setup| {
+        setup.kind == setup::Kind::Stateless
+            && setup.is_exactly_once
+            && matches!(setup.shape, setup::Shape::Producing { .. })
+    };
+    for seed in (0..400).filter(|seed| is_likely(Setup::new(*seed))) {
         if run::apart(seed, &[setup::UNFENCED]).await.counts.contains_key("violations: Once") {
             return assert_eq!(run::apart(seed, &[]).await.complaints, [""; 0], "seed {seed} fails with fencing too");
         }
     }
     panic!("no seed shows a record twice");
+}
+
+#[tokio::test]
+async fn where_a_letter_lets_its_key_pass_the_run_differs_from_one_with_no_faults_and_the_checker_says_so() {
+    for seed in (0..40).filter(|seed| Setup::new(*seed).kind == setup::Kind::Keys) {
+        if run::apart(seed, &[setup::LEAKY]).await.counts.contains_key("violations: as if nothing failed") {
+            return assert_eq!(
+                run::apart(seed, &[]).await.complaints,
+                [""; 0],
+                "seed {seed} fails without the bug too"
+            );
+        }
+    }
+    panic!("no seed shows a difference");
 }
 
 #[test]

@@ -12,8 +12,9 @@ use klamm_testkit::proxy::CancellationToken;
 use tokio::time::sleep;
 use tracing::Instrument;
 
+use crate::books;
 use crate::downstream::{self, Item, nature};
-use crate::setup::Shape;
+use crate::setup::{Kind, Shape};
 use crate::traffic::Nature;
 use crate::world::{GROUP, OUTPUT, SOURCE, World};
 
@@ -83,6 +84,7 @@ pub async fn keep_running(world: Arc<World>, seat: usize) {
             world.count("transactions aborted", transactions.map_or(0, |it| it.aborted));
             counts.holds.iter().for_each(|(reason, count)| world.count(&format!("held: {reason}"), *count));
             world.count("parked", counts.parked);
+            world.count("deferred", counts.deferred);
             tokio::spawn(async move { handle.shutdown().await });
         }
         if world.fleet.lock().has_ended {
@@ -129,6 +131,7 @@ fn config(world: &World, process: &Process, seat: usize) -> Result<Config, klamm
 
 fn pipeline(world: &Arc<World>, process: &Arc<Process>) -> Pipeline {
     let setup = &world.setup;
+    let steps = if setup.kind == Kind::Stateless { steps } else { books::steps };
     let mut pipeline = steps(world.clone(), process.clone())
         .timeout(Duration::from_secs(2))
         .retries(Retries::attempts(4).backoff(Duration::from_millis(50), Duration::from_millis(400)))
@@ -138,6 +141,9 @@ fn pipeline(world: &Arc<World>, process: &Arc<Process>) -> Pipeline {
     }
     if setup.is_exactly_once {
         pipeline = pipeline.exactly_once();
+    }
+    if setup.kind == Kind::Keys {
+        pipeline = pipeline.keep_key_order().max_blocked_keys(world.pick(&[2, 100, 100]));
     }
     if setup.has_parking_lot {
         pipeline = pipeline.parking_lot([2, 5].map(Duration::from_secs));

@@ -37,7 +37,7 @@ pub async fn redrive_the_rest(world: &World) -> bool {
     false
 }
 
-async fn open(world: &World, name: &str) -> klamm_dlq::Result<Dlq> {
+pub async fn open(world: &World, name: &str) -> klamm_dlq::Result<Dlq> {
     // A member with a small budget could not unpack a whole redrive's batch.
     let config = world.config(name).set("compression.type", "none")?;
     Client::connect(&config).await?.open(Target::named(DLQ)).await

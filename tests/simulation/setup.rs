@@ -13,6 +13,19 @@ pub const PROTOCOLS: [(&str, &str); 3] = [
 /// The variable that takes the fencing out.
 pub const UNFENCED: &str = "KLAMM_UNFENCED";
 
+/// The variable that plants a bug in the order of keys: a letter for a permanent failure lets its key pass.
+pub const LEAKY: &str = "KLAMM_LEAKY";
+
+/// What a pipeline keeps. `KLAMM_KIND` gives every seed the same.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Stateless,
+    /// Totals and windows.
+    State,
+    /// Those, `dedup`, and the order of keys.
+    Keys,
+}
+
 /// About one large batch of the traffic to each of the budget's pools, so that partitions contend for memory.
 const SMALL_BUFFER: usize = 32 << 10;
 
@@ -37,6 +50,7 @@ impl Shape {
 
 #[derive(Debug)]
 pub struct Setup {
+    pub kind: Kind,
     pub shape: Shape,
     pub is_exactly_once: bool,
     /// Whether the cluster speaks only the first version of transactions.
@@ -73,12 +87,25 @@ impl Setup {
             _ => Shape::Producing { calls: pick(random, &[1, 3]) },
         };
         let once = &mut Rng::with_seed(seed.rotate_left(32));
-        let is_exactly_once = once.bool();
+        let kind = match std::env::var("KLAMM_KIND").as_deref() {
+            Ok("stateless") => Kind::Stateless,
+            Ok("state") => Kind::State,
+            Ok("keys") => Kind::Keys,
+            Ok(other) => panic!("KLAMM_KIND is stateless, state or keys, not {other}"),
+            Err(_) => [Kind::Stateless, Kind::Stateless, Kind::State, Kind::Keys][seed as usize % 4],
+        };
+        let is_exactly_once = once.bool() || kind != Kind::Stateless;
         // Only output shows all that a transaction holds.
         let shape =
             if is_exactly_once && once.bool() { Shape::Producing { calls: pick(once, &[1, 3]) } } else { shape };
+        let shape = match (kind, shape) {
+            (Kind::Stateless, _) | (_, Shape::Batched { .. } | Shape::Producing { .. }) => shape,
+            (_, Shape::Keyed { calls }) => Shape::Producing { calls },
+            (_, Shape::Plain) => Shape::Producing { calls: 1 },
+        };
         let is_producing = matches!(shape, Shape::Producing { .. });
         Self {
+            kind,
             shape,
             is_exactly_once,
             has_first_transactions: once.bool(),
@@ -101,7 +128,7 @@ impl Setup {
 
     /// Whether only each key keeps its order. An output topic spreads a partition's keys over its own partitions.
     pub fn is_by_key(&self) -> bool {
-        matches!(self.shape, Shape::Keyed { .. } | Shape::Producing { .. })
+        matches!(self.shape, Shape::Keyed { .. } | Shape::Producing { .. }) || self.kind == Kind::Keys
     }
 }
 

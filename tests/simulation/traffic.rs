@@ -6,11 +6,15 @@ use futures_util::future::join_all;
 use klamm_testkit::{Message, Registered, Schema};
 use tokio::time::Instant;
 
+use crate::setup::Kind;
 use crate::world::{SOURCE, World};
 
 /// Besides those that come with the faults.
 const BURSTS: usize = 6;
-const KEYS: u64 = 5;
+pub const KEYS: u64 = 5;
+
+/// More redrives than any record gets.
+pub const NEVER: u32 = 99;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Nature {
@@ -43,7 +47,12 @@ impl Traffic {
     }
 
     pub fn nature(&self, partition: i32, offset: i64) -> Nature {
-        self.0[partition as usize][offset as usize]
+        match usize::try_from(offset) {
+            Ok(offset) => self.0[partition as usize][offset],
+            // The result of a window.
+            Err(_) if offset % 16 == 0 => Nature::Bad(Flaw::Permanent, 1),
+            Err(_) => Nature::Healthy,
+        }
     }
 
     pub fn partitions(&self) -> i32 {
@@ -88,7 +97,10 @@ fn record(world: &World, partition: i32, schema: &Registered) -> Message {
         6 => Nature::Undecodable,
         7 => Nature::UnknownSchema,
         8 => Nature::Invalid,
-        9..15 => Nature::Bad(world.pick(&[Flaw::Permanent, Flaw::Transient, Flaw::Panic]), world.pick(&[1, 1, 2, 9])),
+        9..15 => Nature::Bad(
+            world.pick(&[Flaw::Permanent, Flaw::Transient, Flaw::Panic]),
+            world.pick(&[1, 1, 2, if world.setup.kind == Kind::Keys { 1 } else { NEVER }]),
+        ),
         15..17 => Nature::Early(Instant::now() + Duration::from_secs(world.number(..12))),
         _ => Nature::Healthy,
     };

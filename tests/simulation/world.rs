@@ -1,6 +1,6 @@
 //! What all parts of one run share, and the course of a run: faults, calm, the last redrives, the verdict.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::RangeBounds;
 use std::sync::Arc;
@@ -17,9 +17,9 @@ use tokio::time::{Instant, sleep_until};
 use crate::downstream::Downstream;
 use crate::member::{self, Fleet};
 use crate::network::{self, Network};
-use crate::setup::{Setup, pick};
+use crate::setup::{Kind, Setup, pick};
 use crate::traffic::{self, Traffic};
-use crate::{faults, operator};
+use crate::{balance, faults, operator};
 
 pub const GROUP: &str = "g";
 pub const SOURCE: &str = "t";
@@ -32,7 +32,7 @@ pub const OUTPUT_PARTITIONS: i32 = 2;
 const STORM: Duration = Duration::from_secs(35);
 /// How long a group may take to catch up once the faults have stopped.
 /// Each time that bad records meet in two partitions, with nothing else to do, they pass for an outage for ten minutes.
-const PATIENCE: Duration = Duration::from_secs(3600);
+pub const PATIENCE: Duration = Duration::from_secs(3600);
 
 pub type Counts = BTreeMap<String, u64>;
 
@@ -52,6 +52,8 @@ pub struct World {
     pub network: Mutex<Network>,
     pub downstream: Mutex<Downstream>,
     pub fleet: Mutex<Fleet>,
+    /// The final results of windows that a batch has taken.
+    pub results: Mutex<BTreeSet<(u8, String)>>,
     pub random: Mutex<Rng>,
     pub start: Instant,
     complaints: Mutex<Vec<String>>,
@@ -65,21 +67,25 @@ impl World {
         tracing::info!(seed, setup = ?world.setup);
         world.count(world.setup.shape.name(), 1);
         world.count(world.setup.protocol.1, 1);
+        world.count(&format!("kind: {:?}", world.setup.kind), 1);
         world.cluster.create_topic(SOURCE, world.setup.partitions);
         world.cluster.create_topic(OUTPUT, OUTPUT_PARTITIONS);
-        let audit = world.cluster.audit(GROUP, SOURCE, &world.history);
-        let mut audit = audit.output(OUTPUT, |output| traffic::place(output.text().unwrap()));
-        if world.setup.is_exactly_once {
-            world.count("exactly once", 1);
-            audit = audit.exactly_once();
-        }
+        world.count("exactly once", world.setup.is_exactly_once.into());
+        let audit = (world.setup.kind == Kind::Stateless).then(|| {
+            let audit = world.cluster.audit(GROUP, SOURCE, &world.history);
+            let audit = audit.output(OUTPUT, |output| traffic::place(output.text().unwrap()));
+            if world.setup.is_exactly_once { audit.exactly_once() } else { audit }
+        });
         let _network = network::intercept(&world);
         let members: Vec<_> =
             (0..world.setup.members).map(|seat| tokio::spawn(member::keep_running(world.clone(), seat))).collect();
 
         tokio::join!(biased; traffic::send(&world), faults::inflict(&world));
         tracing::info!("the faults have stopped");
-        world.judge(&audit).await;
+        match &audit {
+            Some(audit) => world.judge(audit).await,
+            None => balance::judge(&world).await,
+        }
         world.fleet.lock().end();
         join_all(members).await;
 
@@ -102,6 +108,7 @@ impl World {
             network: Mutex::default(),
             downstream: Mutex::default(),
             fleet: Mutex::default(),
+            results: Mutex::default(),
             random: Mutex::new(random),
             start: Instant::now(),
             complaints: Mutex::default(),

@@ -7,6 +7,7 @@ mod exactly_once;
 mod fetching;
 mod formats;
 mod groups;
+mod keys;
 mod ledgers;
 mod observing;
 mod pipelines;

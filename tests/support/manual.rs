@@ -21,6 +21,9 @@ mod getting_started {}
 #[doc = include_str!("../../docs/groups.md")]
 mod groups {}
 
+#[doc = include_str!("../../docs/keys.md")]
+mod keys {}
+
 #[doc = include_str!("../../docs/migration.md")]
 mod migration {}
 

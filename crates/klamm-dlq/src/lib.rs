@@ -33,6 +33,8 @@ mod error;
 mod format;
 #[doc(hidden)]
 pub mod gauges;
+#[doc(hidden)]
+pub mod keys;
 mod ledger;
 mod letter;
 mod read;
@@ -61,7 +63,7 @@ pub use write::{
 #[doc(hidden)]
 pub use {
     commit_notes::{COMMIT_PREFIX, HoldNote, is_transactional, transaction_metadata},
-    format::{Cause, Envelope, Reason, RecordBuilder, Unreadable, mask_urls, original_headers},
+    format::{Cause, Envelope, Follower, Reason, RecordBuilder, Unblock, Unreadable, mask_urls, original_headers},
     read::{Check, Checker, Checking, Watch, WatchedLetter},
     runtime::{Backlog, Finished, Ledgers},
     topics::{Finding, Mode, Overrides, Survey, Topics, allowed_topic, check_name, create_command, prepare, survey},

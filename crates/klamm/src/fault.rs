@@ -13,6 +13,8 @@ const MAX_DETAIL: usize = 500;
 pub(crate) enum Fault {
     Invalid(Invalid),
     Failure(Failure),
+    /// The downstream of its key alone is overloaded, and the key can wait for that.
+    ForKey(Failure),
     Panic(String),
     Crash,
     /// With who asked for it, and why.
@@ -33,7 +35,7 @@ impl Fault {
     pub fn type_name(&self) -> &'static str {
         match self {
             Self::Invalid(invalid) => invalid.type_name(),
-            Self::Failure(failure) => failure.type_name(),
+            Self::Failure(failure) | Self::ForKey(failure) => failure.type_name(),
             Self::Panic(_) => "Panic",
             Self::Crash => "Crash",
             Self::Skipped(_) => "Skipped",
@@ -47,7 +49,7 @@ impl Fault {
 
     /// Whether `redact_errors` hides its text, since that may quote the record.
     pub fn may_quote_record(&self) -> bool {
-        matches!(self, Self::Invalid(_) | Self::Failure(_) | Self::Panic(_) | Self::Unstorable(_))
+        matches!(self, Self::Invalid(_) | Self::Failure(_) | Self::ForKey(_) | Self::Panic(_) | Self::Unstorable(_))
     }
 
     /// As logs and status may show it.
@@ -65,7 +67,7 @@ impl Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Invalid(invalid) => invalid.fmt(f),
-            Self::Failure(failure) => Display::fmt(failure.error(), f),
+            Self::Failure(failure) | Self::ForKey(failure) => Display::fmt(failure.error(), f),
             Self::Unavailable(cause) => cause.fmt(f),
             Self::Panic(text)
             | Self::Skipped(text)

@@ -26,6 +26,9 @@ pub const CLOSING: u8 = 8;
 /// Some hold waits on a record, which an operator may skip.
 pub const ON_RECORD: u8 = 16;
 
+/// No new record of the feed's own topic gets its first attempt. Timers and deferred records go on.
+pub const NO_LIVE: u8 = 32;
+
 /// The reasons for which a feed's fetching is paused: a hold, or a wait that shows as none.
 const HELD: u32 = 1;
 pub const RESTING: u32 = 2;

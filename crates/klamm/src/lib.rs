@@ -17,6 +17,7 @@ mod failure;
 mod fault;
 mod holds;
 mod input;
+mod keys;
 mod last_resort;
 mod observe;
 mod panics;
@@ -54,7 +55,8 @@ pub use self::record::{Batch, Record, RecordId};
 pub use self::runtime::Handle;
 pub use self::state::{Merge, Merges, Moment, State, Store, StoreReader, Table, Window, Windows};
 pub use self::status::{
-    Counts, DeadLetterQueue, Hold, HoldReason, PartitionStatus, StateStatus, Status, StoreStatus, Transactions,
+    BlockedKey, BlockedKeys, Counts, DeadLetterQueue, Hold, HoldReason, PartitionStatus, StateStatus, Status,
+    StoreStatus, Transactions,
 };
 pub use self::steps::{Route, Service};
 

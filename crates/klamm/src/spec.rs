@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use klamm_dlq::stores::{OWN_PREFIX, changelog_name, check_store_name};
+use klamm_dlq::stores::{BLOCKED, Block, OWN_PREFIX, changelog_name, check_store_name, deferred_name};
 use klamm_dlq::{Mode, Topics, check_name};
 use klamm_schema::Unavailable;
 
 use crate::policy::Policy;
 use crate::state::{AnyTable, Rules, StoreSpec};
 use crate::steps::{Executor, RawFilter, Wiring};
-use crate::{Error, Failure, FailureKind};
+use crate::{Error, Failure, FailureKind, Store};
 
 /// Each call at once has a copy of the decoder and the steps, in each partition.
 const MAX_CALLS_PER_PARTITION: usize = 10_000;
@@ -76,6 +76,9 @@ pub(crate) struct Spec {
     pub output_topic: Option<String>,
     pub output_to_source: bool,
     pub exactly_once: bool,
+    pub keeps_key_order: bool,
+    /// In one partition.
+    pub max_blocked_keys: usize,
     pub offsets_from: Option<OffsetsFrom>,
     pub policy: Policy,
     pub classify: Option<Classify>,
@@ -102,6 +105,8 @@ impl Spec {
             has_output: false,
             output_topic: None,
             output_to_source: false,
+            keeps_key_order: false,
+            max_blocked_keys: 100_000,
             offsets_from: None,
             policy: Policy::default(),
             classify: None,
@@ -163,6 +168,19 @@ impl Spec {
                 self.offsets_from.is_some() && self.has_state(),
                 "`offsets_from` and state exclude each other, since a store cannot start at another offset than its own",
             ),
+            (
+                self.offsets_from.is_some() && self.keeps_key_order,
+                "`offsets_from` and `keep_key_order` exclude each other, since a deferred record would look like a repeat",
+            ),
+            (
+                self.keeps_key_order && self.policy.dead_letters.mode != Mode::Replayable,
+                "`keep_key_order` needs `DeadLetters::replayable`, since a key waits for the redrive of its letter",
+            ),
+            (
+                self.keeps_key_order && self.policy.dead_letters.expiry.is_some(),
+                "`keep_key_order` and `DeadLetters::expire_after` exclude each other, since a key would outwait its letter",
+            ),
+            (self.max_blocked_keys == 0, "`max_blocked_keys` needs at least 1"),
             (self.source.stores.len() > MAX_STORES, "a pipeline can have 16 stores"),
             (self.timeout.is_zero(), "`timeout` must be above zero"),
             (
@@ -219,6 +237,21 @@ impl Spec {
         }
     }
 
+    /// Adds the store of blocked keys, after the checks on the steps' stores.
+    pub fn add_blocked_store(&mut self) {
+        self.exactly_once = true;
+        self.source.stores.push(Store::new(BLOCKED, klamm_schema::json::<Block>()).into_spec());
+    }
+
+    pub fn has_blocked_store(&self) -> bool {
+        self.source.stores.last().is_some_and(|store| *store.rules.name == *BLOCKED)
+    }
+
+    /// Whether a step has a store, which all sources then share.
+    pub fn shares_state(&self) -> bool {
+        self.source.stores.len() > usize::from(self.has_blocked_store())
+    }
+
     /// Whether its partitions have stores.
     pub fn has_state(&self) -> bool {
         !self.source.stores.is_empty()
@@ -226,7 +259,11 @@ impl Spec {
 
     fn is_changelog(&self, topic: &str) -> bool {
         let Source { group, topics, stores, .. } = &self.source;
-        topics.iter().any(|source| stores.iter().any(|store| changelog_name(source, group, &store.rules.name) == topic))
+        let names = || stores.iter().map(|store| &*store.rules.name).chain([BLOCKED]);
+        let is_of = |source| {
+            deferred_name(source, group) == topic || names().any(|name| changelog_name(source, group, name) == topic)
+        };
+        topics.iter().any(|source| is_of(source))
     }
 
     fn consumes(&self, topic: &str) -> bool {

@@ -33,6 +33,8 @@ pub struct Status {
     pub transactions: Option<Transactions>,
     /// Its stores and tables, if it has any.
     pub state: Option<StateStatus>,
+    /// Its blocked keys, under [`keep_key_order`](crate::Pipeline::keep_key_order).
+    pub blocked: Option<BlockedKeys>,
     /// Lookups in the schema registry, by outcome: `found`, `not-found` or `failed`.
     pub registry_lookups: BTreeMap<&'static str, u64>,
     /// Bytes in use of `klamm.buffer.bytes`.
@@ -60,6 +62,8 @@ pub struct Counts {
     pub dropped: u64,
     /// Records sent to the parking lot.
     pub parked: u64,
+    /// Records that were deferred behind their key. Each counts once more when it has run.
+    pub deferred: u64,
     /// Dead letters, by their `dlq.reason`.
     pub dead_letters: BTreeMap<&'static str, u64>,
     /// Offsets that retention deleted before they were read.
@@ -83,6 +87,7 @@ impl Counts {
         self.handled += other.handled;
         self.dropped += other.dropped;
         self.parked += other.parked;
+        self.deferred += other.deferred;
         self.expired += other.expired;
         other.dead_letters.iter().for_each(|(reason, count)| *self.dead_letters.entry(reason).or_default() += count);
         other.holds.iter().for_each(|(reason, count)| *self.holds.entry(*reason).or_default() += count);
@@ -115,6 +120,48 @@ pub struct StateStatus {
     pub stores: Vec<StoreStatus>,
     /// Each table, by the name of its topic.
     pub tables: Vec<StoreStatus>,
+}
+
+/// The keys that are blocked in this process's partitions.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct BlockedKeys {
+    /// How many there are.
+    pub keys: u64,
+    /// The same for each [`cause`](BlockedKey::cause).
+    pub causes: BTreeMap<&'static str, u64>,
+    /// How many records wait for them.
+    pub followers: u64,
+    /// The 20 that have been blocked longest. `klamm dlq keys` has them all.
+    pub oldest: Vec<BlockedKey>,
+}
+
+impl BlockedKeys {
+    pub(crate) const SHOWN: usize = 20;
+}
+
+/// One key that is blocked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct BlockedKey {
+    /// Its source topic.
+    pub topic: String,
+    /// Its partition.
+    pub partition: i32,
+    /// Its first 200 bytes, with those that are not ASCII escaped. `None` under `redact_errors`.
+    pub key: Option<String>,
+    /// `letter`, `parked` or `overload`, or `released` while its followers run.
+    pub cause: &'static str,
+    /// The letter's reason, or the start of the error.
+    pub detail: String,
+    /// The source offset of the letter, or of the parked record.
+    pub offset: Option<i64>,
+    /// The [tenant](crate::Failure::for_tenant) that the handler named. `None` under `redact_errors`.
+    pub tenant: Option<String>,
+    /// How long it has been blocked.
+    pub duration: Duration,
+    /// How many records wait for it.
+    pub followers: u64,
 }
 
 /// The size of a store or a table.
@@ -230,10 +277,13 @@ pub enum HoldReason {
     Restore,
     /// Its state would be wrong if it went on, takes more than `klamm.state.bytes`, or cannot be written.
     State,
+    /// It has as many blocked keys as [`max_blocked_keys`](crate::Pipeline::max_blocked_keys) allows, or one whose
+    /// followers cannot be found.
+    Blocked,
 }
 
 impl HoldReason {
-    pub(crate) const ALL: [Self; 17] = [
+    pub(crate) const ALL: [Self; 18] = [
         Self::Overload,
         Self::Operator,
         Self::Retrying,
@@ -251,6 +301,7 @@ impl HoldReason {
         Self::Offsets,
         Self::Restore,
         Self::State,
+        Self::Blocked,
     ];
 
     pub(crate) fn label(self) -> &'static str {
@@ -272,6 +323,7 @@ impl HoldReason {
             Self::Offsets => "offsets",
             Self::Restore => "restore",
             Self::State => "state",
+            Self::Blocked => "blocked",
         }
     }
 }

@@ -11,6 +11,7 @@ mod processes;
 #[expect(dead_code, reason = "only Postgres is needed here")]
 mod server;
 mod upgrade;
+mod windows;
 
 use support::{DEADLINE, Job, Kafka, unique};
 

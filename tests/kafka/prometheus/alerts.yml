@@ -181,3 +181,18 @@ tests:
             exp_annotations:
               summary: The state of g is near its limit, at which partitions are held
               runbook_url: runbook.md#state-is-near-its-limit
+
+  - name: one key stays blocked, and others come and go
+    interval: 1m
+    input_series:
+      - { series: 'klamm_longest_block_seconds{group="g"}', values: 0+60x20 }
+      - { series: 'klamm_longest_block_seconds{group="busy"}', values: 200x20 }
+    alert_rule_test:
+      - { eval_time: 15m, alertname: KlammKeysBlocked }
+      - eval_time: 16m
+        alertname: KlammKeysBlocked
+        exp_alerts:
+          - exp_labels: { group: g, severity: warning }
+            exp_annotations:
+              summary: Records of g have waited for their keys for over 15 minutes
+              runbook_url: runbook.md#keys-are-blocked

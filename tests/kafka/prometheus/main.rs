@@ -48,7 +48,8 @@ async fn prometheus_scrapes_a_bad_deploy_raises_the_alert_and_answers_every_dash
     job.send((0..500).map(|_| job.garbage())).await;
     job.send_good(1, 0..5).await;
     let flow = job.flow().dedup("seen", std::time::Duration::from_secs(60), |payment| payment.id.clone());
-    let (handle, scraper) = Scraper::spawn(&job, flow.for_each(async |_| Err(Failure::overloaded("busy")))).await;
+    let (handle, scraper) =
+        Scraper::spawn(&job, flow.for_each(async |_| Err(Failure::overloaded("busy"))).keep_key_order()).await;
     job.wait_held(&handle, 1, HoldReason::Overload).await;
     scraper.wait_for("klamm_dead_letters_pending", &[], 500.0).await;
 

@@ -60,7 +60,7 @@ impl JobConsent {
         let Consent { yes, dry_run, .. } = self.consent;
         remark_on_plan(&review.preview.tally, job, out)?;
         // A script has decided already, and is told only what it cannot have known.
-        if dry_run || !yes || review.unframed + review.late > 0 {
+        if dry_run || !yes || review.unframed + review.late + review.followers > 0 {
             cautions(review, job).iter().try_for_each(|caution| out.remark(caution))?;
         }
         if dry_run || review.preview.tally.taken == 0 {

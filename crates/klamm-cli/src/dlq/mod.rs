@@ -4,6 +4,8 @@ mod change;
 mod context;
 mod discard;
 mod export;
+mod followers;
+mod keys;
 mod list;
 mod listing;
 mod redrive;
@@ -42,6 +44,10 @@ pub enum Command {
     Redrive(redrive::Redrive),
     Discard(discard::Discard),
     Skip(skip::Skip),
+    Keys(keys::Keys),
+    /// List, export, discard and release the records that wait behind blocked keys
+    #[command(subcommand, after_help = followers::EXAMPLES)]
+    Followers(followers::Command),
 }
 
 pub async fn run(command: Command, connection: &Connection, out: &mut Out) -> Result<()> {
@@ -57,5 +63,7 @@ pub async fn run(command: Command, connection: &Connection, out: &mut Out) -> Re
         Command::Redrive(command) => command.run(context).await,
         Command::Discard(command) => command.run(context).await,
         Command::Skip(command) => command.run(context).await,
+        Command::Keys(command) => command.run(context).await,
+        Command::Followers(command) => command.run(context).await,
     }
 }

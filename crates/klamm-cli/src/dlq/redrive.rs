@@ -118,6 +118,7 @@ impl Redrive {
         self.consent.ask("", &review, job, out)?;
         if out.json {
             let mut json = report(dlq, "redriven", tally, true);
+            json["followers"] = review.followers.into();
             (json["would_decode"], json["would_not_decode"]) = (valid.into(), invalid.into());
             (json["no_schema"], json["unchecked"]) = (unframed.into(), unknown.into());
             return out.json(&json);

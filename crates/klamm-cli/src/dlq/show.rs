@@ -12,7 +12,7 @@ use super::listing::Listing;
 use crate::args::{Filters, Target};
 use crate::file::{Detail, Line, differences, history, id, letter_id, note, origin};
 use crate::payload::{Parts, Payloads, Reading, Side, raw, text_or_hex};
-use crate::select::time_doubts;
+use crate::select::{followers, time_doubts};
 use crate::term::{Out, age, time};
 
 const HEADER_HEX_BYTES: usize = 64;
@@ -48,20 +48,30 @@ impl Show {
         let mut first_pass = Listing::new(filter, |filter| dlq.scan(filter));
         let mut histories = Histories::new(&dlq);
         let mut listing = want_all(&dlq, &mut first_pass, &mut histories).await?;
+        let mut blocking = dlq.blocking().await;
         let mut shown = 0;
         while let Some(letter) = listing.next().await? {
             missing.remove(&(letter.id().partition, letter.id().offset));
             let events = histories.of(&letter);
+            let block = blocking.behind(&letter.facts()).await.map(|key| &key.block);
             if out.json {
                 let mut line =
                     Line::new(&dlq, &letter, Detail { decoded: true, stored_headers: true }, payloads).await?;
                 line.trace = letter.facts().trace.map(Into::into);
                 line.history = Some(history(&letter, &events, true, payloads).await?);
+                line.followers = block.map(|block| block.followers());
                 out.json(&line)?;
             } else {
                 out.lines(if shown > 0 { "\n" } else { "" })?;
                 field(out, "Letter", format_args!("{} of {}", id(letter.id()), dlq.name()))?;
                 print_facts(&letter, out)?;
+                if let Some(block) = block {
+                    field(
+                        out,
+                        "Blocks",
+                        format_args!("its key, for {} now, with {}", age(block.since()), followers(block.followers())),
+                    )?;
+                }
                 let headers = letter.original_headers();
                 let record = RecordRef { headers: headers.as_headers(), ..letter.record() };
                 print_record(&Parts::new(&letter, record), record, payloads, out).await?;

@@ -1,5 +1,7 @@
 //! `klamm dlq summary`
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use console::truncate_str;
 use klamm_dlq::{ErrorGroup, State};
@@ -9,6 +11,7 @@ use super::context::Context;
 use super::listing::Listing;
 use crate::args::{Filters, Target};
 use crate::file::{id, schema_id};
+use crate::select::blocked_in_all;
 use crate::term::{Column, Out, Table, age, count, escape, letters, progress, time};
 
 /// About a screenful. `--json` has them all.
@@ -39,16 +42,23 @@ impl Summary {
         let is_pending = filter.states == [State::Pending];
         let mut listing = Listing::new(filter, |filter| dlq.scan_unordered(filter));
         let mut summary = klamm_dlq::Summary::default();
+        let mut blocking = dlq.blocking().await;
+        let mut behind = BTreeMap::<usize, u64>::new();
         let bar = progress("Reading", dlq.offsets());
         while let Some(letter) = listing.next().await? {
-            summary.add(&letter);
+            let group = summary.add(&letter);
+            if let Some(key) = blocking.behind(&letter.facts()).await {
+                *behind.entry(group).or_default() += key.block.followers();
+            }
             states.iter_mut().filter(|(state, _)| *state == letter.state()).for_each(|(_, count)| *count += 1);
             bar.set_position(listing.scan.position());
         }
         drop(bar);
+        let behind: BTreeMap<_, _> =
+            behind.into_iter().map(|(group, count)| (summary.groups()[group].example, count)).collect();
         let groups = summary.into_groups();
         if out.json {
-            groups.iter().try_for_each(|group| out.json(&as_json(group)))?;
+            groups.iter().try_for_each(|group| out.json(&as_json(group, behind.get(&group.example).copied())))?;
         } else {
             states.retain(|(state, count)| *count > 0 || (is_pending && *state == State::Pending));
             let states: Vec<_> = states.iter().map(|(state, number)| format!("{} {state}", count(*number))).collect();
@@ -57,14 +67,21 @@ impl Summary {
                 dlq.name(),
                 if states.is_empty() { letters(0) } else { states.join(", ") }
             ))?;
+            for line in blocking.all().filter_map(blocked_in_all) {
+                out.line(format_args!("{line} `klamm dlq keys` lists them."))?;
+            }
             print(&groups, out)?;
         }
+        blocking
+            .error
+            .iter()
+            .try_for_each(|why| out.remark(format_args!("note: blocked keys are not known: {why}")))?;
         listing.remark(out)
     }
 }
 
-fn as_json(group: &ErrorGroup) -> serde_json::Value {
-    json!({
+fn as_json(group: &ErrorGroup, followers: Option<u64>) -> serde_json::Value {
+    let mut json = json!({
         "count": group.count,
         "reason": group.reason,
         "pattern": group.pattern,
@@ -73,7 +90,9 @@ fn as_json(group: &ErrorGroup) -> serde_json::Value {
         "last_seen": time(group.last_seen),
         "example_id": id(group.example),
         "example_error": group.example_error,
-    })
+    });
+    followers.inspect(|followers| json["followers"] = (*followers).into());
+    json
 }
 
 fn print(groups: &[ErrorGroup], out: &mut Out) -> Result<()> {

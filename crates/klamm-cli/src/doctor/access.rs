@@ -12,12 +12,13 @@ pub async fn check(
     cluster: &Cluster,
     topics: &Topics,
     changelogs: &[String],
+    deferred: Option<&str>,
     tables: &[String],
     report: &mut Report<'_>,
 ) -> Result<()> {
     let lock = topics.dlq().map(lock_name).unwrap_or_default();
     let mut needs = vec![("topic", topics.source(), Access::Read, true), ("group", topics.group(), Access::Read, true)];
-    for topic in topics.all() {
+    for topic in topics.all().chain(deferred) {
         needs.extend([
             ("topic", topic, Access::Write, true),
             ("topic", topic, Access::Read, Some(topic) != topics.dlq()),
@@ -25,7 +26,7 @@ pub async fn check(
     }
     needs.extend(changelogs.iter().map(|topic| ("topic", topic.as_str(), Access::Write, true)));
     needs.extend(changelogs.iter().chain(tables).map(|topic| ("topic", topic.as_str(), Access::Read, true)));
-    needs.extend(topics.all().map(|topic| ("topic", topic, Access::Delete, false)));
+    needs.extend(topics.all().chain(deferred).map(|topic| ("topic", topic, Access::Delete, false)));
     needs.push(("group", &lock, Access::Read, false));
 
     let (mut denied, mut unknown) = (false, None);

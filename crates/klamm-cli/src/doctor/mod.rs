@@ -19,7 +19,7 @@ use klamm_client::cluster::{Cluster, Purpose};
 use klamm_client::config::Config;
 use klamm_client::error::ErrorKind;
 use klamm_client::produce::Producer;
-use klamm_dlq::stores::changelog_name;
+use klamm_dlq::stores::{BLOCKED, changelog_name, deferred_name};
 use klamm_dlq::{Mode, Overrides, Topics, allowed_topic, create_command, survey};
 
 use self::holds::Group;
@@ -77,14 +77,18 @@ pub struct Doctor {
     /// The pipeline is to have these stores; those that it has already are found
     #[arg(long, value_name = "NAMES", value_delimiter = ',', requires = "topic")]
     store: Vec<String>,
+    /// The pipeline is to keep the order of keys; one that does already is found
+    #[arg(long, requires = "topic")]
+    keep_key_order: bool,
     /// The pipeline looks rows up in these topics
     #[arg(long, value_name = "TOPICS", value_delimiter = ',', requires = "topic")]
     table: Vec<String>,
 }
 
 impl Doctor {
-    pub async fn run(self, connection: &Connection, out: &mut Out) -> Result<()> {
+    pub async fn run(mut self, connection: &Connection, out: &mut Out) -> Result<()> {
         let config = connection.config()?;
+        self.store.extend(self.keep_key_order.then(|| BLOCKED.to_owned()));
         let mode = if self.informational { Mode::Informational } else { Mode::Replayable };
         let overrides = Overrides { dlq: self.dlq, retry: self.retry_topic, parked: self.parked_prefix };
         let derive =
@@ -111,16 +115,21 @@ impl Doctor {
             }
             let changelogs: Vec<_> =
                 stores.iter().map(|it| changelog_name(topics.source(), topics.group(), it)).collect();
-            access::check(cluster, topics, &changelogs, &self.table, report).await?;
+            let deferred =
+                stores.iter().any(|store| store == BLOCKED).then(|| deferred_name(topics.source(), topics.group()));
+            access::check(cluster, topics, &changelogs, deferred.as_deref(), &self.table, report).await?;
             let is_exactly_once =
                 self.exactly_once || !stores.is_empty() || group.as_ref().is_ok_and(|group| group.is_exactly_once);
-            let others = [self.output, changelogs, self.table].concat();
+            let others = [self.output, changelogs, self.table, Vec::from_iter(deferred.clone())].concat();
             transactions::check(cluster, topics, is_exactly_once, &others, report).await?;
             match group {
                 Ok(group) => group.report(cluster.env().now_ms(), report)?,
                 Err(error) => report.warn("holds", &format!("they cannot be read: {error}"), "see the ACLs above")?,
             }
             letters::check(&config, topics, report).await?;
+            if deferred.is_some() {
+                stores::check_keys(&config, topics, report).await?;
+            }
         }
         match report.faults {
             0 => Ok(()),

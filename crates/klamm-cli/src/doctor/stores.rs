@@ -7,6 +7,7 @@ use klamm_dlq::stores::{self, Layout};
 use klamm_dlq::{Client, Survey, Topics};
 
 use super::report::Report;
+use crate::select::blocked_in_all;
 
 /// Those that were named, and those that the group has.
 pub async fn names(config: &Config, topics: &Topics, named: &[String]) -> Vec<String> {
@@ -38,4 +39,14 @@ pub async fn check(cluster: &Cluster, topics: &Topics, names: &[String], report:
         report.ok("state", &format!("the changelogs of {} are sound", names.join(", ")))?;
     }
     Ok(survey)
+}
+
+pub async fn check_keys(config: &Config, topics: &Topics, report: &mut Report<'_>) -> Result<()> {
+    match async { Client::connect(config).await?.blocked_keys(topics.source(), topics.group()).await }.await {
+        Ok(blocked) => match blocked.as_ref().and_then(blocked_in_all) {
+            Some(detail) => report.warn("keys", &detail, "`klamm dlq keys` says what each waits for"),
+            None => report.ok("keys", "none is blocked"),
+        },
+        Err(error) => report.warn("keys", &format!("they cannot be read: {error}"), "see the ACLs above"),
+    }
 }

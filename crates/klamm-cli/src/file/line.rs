@@ -12,7 +12,7 @@ use crate::payload::{Parts, Payloads, Reading, Side};
 use crate::term::time;
 
 /// The fields that only describe a letter. A repair may keep or drop them.
-pub(super) const DESCRIPTIVE: [&str; 24] = [
+pub(super) const DESCRIPTIVE: [&str; 25] = [
     "partition",
     "offset",
     "state",
@@ -34,6 +34,7 @@ pub(super) const DESCRIPTIVE: [&str; 24] = [
     "edited",
     "trace",
     "history",
+    "followers",
     "stored_headers",
     "key_problem",
     "value_problem",
@@ -81,6 +82,9 @@ pub struct Line {
     pub trace: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub history: Option<Box<RawValue>>,
+    /// How many records wait for it, if it blocks its key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub followers: Option<u64>,
 }
 
 impl Line {
@@ -116,6 +120,7 @@ impl Line {
             stored_headers: detail.stored_headers.then(|| headers(record.headers)).transpose()?,
             trace: None,
             history: None,
+            followers: None,
         })
     }
 }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use klamm_dlq::{Dlq, Job, Letter, Preview, Reason, State, Verb};
 
+use super::blocked::{followers, keys};
 use crate::payload::{Decoding, Parts, Payloads, Side};
 use crate::term::letters;
 
@@ -53,6 +54,11 @@ pub struct Review {
     pub unframed: u64,
     /// Those whose window had closed.
     pub late: u64,
+    /// The keys that they block, and the records that wait for those.
+    pub blocked_keys: usize,
+    pub followers: u64,
+    /// Why those two are not known.
+    unknown_blocks: Option<String>,
 }
 
 impl Review {
@@ -66,10 +72,18 @@ impl Review {
         let mut decoding = Decoding::default();
         let mut unframed = 0;
         let mut late = 0;
+        let mut blocking = dlq.blocking().await;
+        let mut blocked_keys = 0;
+        let mut followers = 0;
         let mut page = Page::default();
         let add = async |letter: &Letter, position| {
             inspect(letter, position);
-            late += u64::from(letter.facts().reason == Reason::Late.as_str());
+            let facts = letter.facts();
+            late += u64::from(facts.reason == Reason::Late.as_str());
+            if let Some(key) = blocking.behind(&facts).await {
+                blocked_keys += 1;
+                followers += key.block.followers();
+            }
             if loses_schema(letter, job) {
                 unframed += 1;
             } else if let Some(payloads) = &mut payloads {
@@ -85,7 +99,8 @@ impl Review {
             // Well-formed JSON is of no use to a pipeline that expects a schema.
             decoding.invalid += unframed;
         }
-        Ok(Self { preview, decoding, unframed, late })
+        let unknown_blocks = blocking.error.map(|error| error.to_string());
+        Ok(Self { preview, decoding, unframed, late, blocked_keys, followers, unknown_blocks })
     }
 }
 
@@ -116,11 +131,23 @@ pub fn cautions(review: &Review, job: &Job) -> Vec<String> {
         let why = "a closed window stays closed. Settle such a record by hand, and discard its letter";
         cautions.push(format!("No redrive can cure {} with the reason `late`: {why}.", letters(review.late)));
     }
-    if matches!(job.verb, Verb::Redrive(_)) && review.preview.tally.taken > 0 {
+    if review.blocked_keys > 0 {
+        let waits = matches!(&job.verb, Verb::Redrive(redrive) if redrive.to.is_none());
+        let when = if waits { "once their letters have gone through" } else { "and they run without these records" };
+        cautions.push(format!(
+            "This releases {} of {}, {when}.",
+            followers(review.followers),
+            keys(review.blocked_keys)
+        ));
+    }
+    cautions.extend(
+        review.unknown_blocks.iter().map(|why| format!("The keys that these letters block are not known: {why}")),
+    );
+    if matches!(job.verb, Verb::Redrive(_)) && review.preview.tally.taken > review.blocked_keys as u64 {
         cautions.push(
             "The copies will follow newer records of their keys, and may undo a later update or delete. Discard a letter \
-             that is out of date. To keep order, a pipeline uses DeadLetters::hold(), which stops at a bad record, or \
-             DeadLetters::informational(), which takes no copies."
+             that is out of date. With keep_key_order(), a key waits for its letter. DeadLetters::hold() stops at a bad \
+             record, and DeadLetters::informational() takes no copies."
                 .into(),
         );
     }

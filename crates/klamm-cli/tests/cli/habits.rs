@@ -5,7 +5,7 @@ use support::Message;
 
 use crate::common::{Desk, Shell, column};
 
-const COMMANDS: [&str; 15] = [
+const COMMANDS: [&str; 17] = [
     "dlq topics",
     "dlq summary",
     "dlq list",
@@ -15,6 +15,8 @@ const COMMANDS: [&str; 15] = [
     "dlq redrive",
     "dlq discard",
     "dlq skip",
+    "dlq keys",
+    "dlq followers",
     "state list",
     "state get",
     "state export",
@@ -119,7 +121,7 @@ async fn each_command_has_examples_and_every_example_parses() {
     for command in COMMANDS {
         texts.push(shell.run(&format!("klamm {command} --help")).await.says(0, &[&format!("\n  klamm {command}")]).out);
     }
-    for page in ["cli", "runbook", "dead-letters", "state"] {
+    for page in ["cli", "runbook", "dead-letters", "state", "keys"] {
         texts.push(std::fs::read_to_string(format!("{}/../../docs/{page}.md", env!("CARGO_MANIFEST_DIR"))).unwrap());
     }
     let examples = texts.iter().flat_map(|text| text.lines()).map(str::trim);

@@ -11,6 +11,7 @@ mod files;
 mod finding;
 mod foreign;
 mod habits;
+mod keys;
 mod library;
 mod locking;
 mod reading;

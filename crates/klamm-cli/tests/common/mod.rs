@@ -11,7 +11,7 @@ mod totals;
 pub use self::desk::{Desk, places};
 pub use self::kills::{Fate, redrive_with_kills};
 pub use self::shell::{Ran, Running, Shell, column, peak_mib};
-pub use self::totals::with_totals;
+pub use self::totals::{with_blocked_keys, with_totals};
 
 /// How many letters a benchmark uses: `KLAMM_LETTERS`, or else its own number.
 pub fn letters(default: i64) -> i64 {

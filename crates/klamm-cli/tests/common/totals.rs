@@ -1,4 +1,4 @@
-//! A pipeline with two stores.
+//! Pipelines with state.
 
 use std::time::Duration;
 
@@ -30,5 +30,24 @@ pub async fn with_totals() -> (Desk, Handle) {
     let handle = desk.spawn(counts.for_each(async |_| Ok(()))).await;
     desk.wait_committed(0, 3).await;
     desk.wait_committed(1, 2).await;
+    (desk, handle)
+}
+
+/// Leaves the keys a and b behind letters, with two followers and one, and the tenant acme down, with one.
+pub async fn with_blocked_keys() -> (Desk, Handle) {
+    let desk = Desk::new(1).await;
+    let records = [("a", "bad"), ("b", "bad"), ("a", "1"), ("c", "down"), ("b", "2"), ("a", "3"), ("d", "4")];
+    desk.send(records.map(|(key, value)| Message::new(value).with_key(key))).await;
+    let calls = desk.calls.clone();
+    let pipeline = Pipeline::group(&desk.group).consume(&desk.topic, text()).for_each(async move |record| {
+        let result = match record.as_str() {
+            "bad" if record.redrives() == 0 => Err(Failure::permanent("no account")),
+            "down" => Err(Failure::overloaded("busy").for_tenant("acme")),
+            _ => Ok(()),
+        };
+        calls.note(&record, result)
+    });
+    let handle = desk.spawn(pipeline.keep_key_order()).await;
+    desk.wait_committed(0, 7).await;
     (desk, handle)
 }

@@ -221,3 +221,14 @@ async fn a_groups_stores_are_shown_with_their_values_as_text() {
     assert!(!page.text().contains("0x0062"));
     console.get(&format!("{path}/other")).await.says(404, "no such store");
 }
+
+#[tokio::test]
+async fn blocked_keys_have_a_page_and_a_preview_counts_their_followers() {
+    let (desk, _handle) = crate::common::with_blocked_keys().await;
+    let console = Console::start(&desk, "").await;
+    console.until("/state", &["Blocked keys"]).await;
+    let rows = ["3 keys, with 4 followers", "@0: rejected 2", "c overload tenant acme: busy 1"];
+    console.until(&format!("/state/{}.{}/klamm-blocked", desk.topic, desk.group), &rows).await;
+    console.shows("", &["2 pending letters"]).await;
+    console.preview("verb=redrive", &[], &["This releases 3 followers of 2 keys"]).await;
+}

@@ -11,7 +11,8 @@ use uuid::Uuid;
 use super::id::topic_id;
 use super::text::{Clock, Sheet, append_masked};
 use super::{
-    APPEND_TIME, Action, CREATE_TIME, Envelope, LetterId, MAX_NAME_BYTES, Origin, Reason, VERSION, escape, limit, name,
+    APPEND_TIME, Action, CREATE_TIME, Envelope, Follower, LetterId, MAX_NAME_BYTES, Origin, Reason, VERSION, escape,
+    limit, name,
 };
 
 /// Why a record failed. Each text is cut to a fixed length.
@@ -115,6 +116,26 @@ impl RecordBuilder {
         self.finish(Some(record), now_ms)
     }
 
+    /// The deferred copy of `record`. It keeps what a redriven or parked one came with.
+    pub fn defer<'a>(
+        &'a mut self,
+        record: RecordRef<'a>,
+        origin: &Origin,
+        envelope: Option<&Envelope>,
+        follower: Follower,
+        now_ms: i64,
+    ) -> Outgoing<'a> {
+        self.begin(record.headers, Some(origin), now_ms);
+        self.sheet.word(name::ACTION, Action::Defer.as_str());
+        self.sheet.display(name::BLOCK, &follower, MAX_NAME_BYTES);
+        if let Some(Envelope { first_failure: Some(first), attempts, .. }) = envelope {
+            self.sheet.word(name::FIRST_FAILURE, self.first_failure.format(*first));
+            self.sheet.number(name::ATTEMPTS, *attempts);
+        }
+        self.lineage(envelope);
+        self.finish(Some(record), now_ms)
+    }
+
     /// The marker for a copy that succeeded, unless it stands for no dead letter. It belongs in
     /// [`Envelope::ledger_partition`].
     pub fn done(&mut self, copy: &Envelope, now_ms: i64) -> Option<Outgoing<'_>> {
@@ -163,6 +184,9 @@ impl RecordBuilder {
             self.sheet.word(name::FIRST_FAILURE, self.first_failure.format(first));
         }
         self.lineage(Some(entry));
+        if let Some(unblock) = &entry.unblock {
+            self.sheet.display(name::UNBLOCK, unblock, MAX_NAME_BYTES);
+        }
         if let Some(operator) = &entry.operator {
             self.sheet.text(name::OPERATOR, operator, limit::OPERATOR);
         }

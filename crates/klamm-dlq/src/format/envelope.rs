@@ -4,7 +4,7 @@ use klamm_client::batch::Headers;
 use uuid::Uuid;
 
 use super::unreadable::Unreadable;
-use super::{Action, LetterId, Origin, Stamp};
+use super::{Action, LetterId, Origin, Stamp, Unblock};
 
 /// The format's headers on a record of the retry topic or of a parked topic.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -32,6 +32,8 @@ pub struct Envelope {
     pub operator: Option<String>,
     /// Why.
     pub note: Option<String>,
+    /// What an operator asks for a blocked key.
+    pub unblock: Option<Unblock>,
 }
 
 impl Envelope {
@@ -53,6 +55,7 @@ impl Envelope {
             edited: stamp.is_edited(),
             operator: stamp.operator.text().map(str::to_owned),
             note: stamp.note.text().map(str::to_owned),
+            unblock: stamp.unblock.text().and_then(Unblock::parse),
         };
         if envelope.action.is_some() || envelope.origin.is_none() {
             return Ok(envelope);

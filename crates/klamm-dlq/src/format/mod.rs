@@ -4,6 +4,7 @@
 
 mod builder;
 mod envelope;
+mod follower;
 mod id;
 mod mask;
 mod stamp;
@@ -17,6 +18,7 @@ use klamm_client::batch::{HeaderBuf, Headers};
 
 pub use self::builder::{Cause, RecordBuilder};
 pub use self::envelope::Envelope;
+pub use self::follower::{Follower, Unblock};
 pub use self::id::{LetterId, Origin};
 pub use self::mask::mask_urls;
 pub(crate) use self::stamp::Stamp;
@@ -51,6 +53,8 @@ pub(crate) mod name {
     pub const NOTE: &str = "dlq.note";
     pub const EDITED: &str = "dlq.edited";
     pub const PARKED: &str = "dlq.parked";
+    pub const BLOCK: &str = "dlq.block";
+    pub const UNBLOCK: &str = "dlq.unblock";
     pub const TRIMMED: &str = "dlq.trimmed";
     pub const SENT_TO: &str = "dlq.sent.to";
     pub const SENT_REPAIRED: &str = "dlq.sent.repaired";

@@ -39,6 +39,7 @@ pub(crate) struct Stamp<'a> {
     pub edited: Field<'a>,
     parked: Field<'a>,
     trimmed: Field<'a>,
+    pub unblock: Field<'a>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -101,6 +102,7 @@ impl<'a> Stamp<'a> {
             EDITED => stamp.edited.0,
             PARKED => stamp.parked.0,
             TRIMMED => stamp.trimmed.0,
+            UNBLOCK => stamp.unblock.0,
         }
         stamp
     }

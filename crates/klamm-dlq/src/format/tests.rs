@@ -158,7 +158,7 @@ fn the_words_never_change() {
         "undecodable unknown-schema incompatible limit rejected exhausted panic crash operator late"
     );
     let actions: Vec<_> = Action::ALL.iter().map(|action| action.as_str()).collect();
-    assert_eq!(actions.join(" "), "redrive done discard sent skip park");
+    assert_eq!(actions.join(" "), "redrive done discard sent skip park defer");
 }
 
 #[test]

@@ -79,5 +79,7 @@ words! {
         Skip = "skip",
         /// A copy that waits until it is due.
         Park = "park",
+        /// A copy that waits for its key.
+        Defer = "defer",
     }
 }

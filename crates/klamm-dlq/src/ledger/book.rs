@@ -122,7 +122,7 @@ impl Book {
             Some(Action::Done) => (State::Recovered, redrives.saturating_sub(1)),
             Some(Action::Discard) => (State::Discarded, redrives),
             Some(Action::Sent) => (State::Sent, redrives),
-            Some(Action::Skip | Action::Park) => return Ok(None),
+            Some(Action::Skip | Action::Park | Action::Defer) => return Ok(None),
         };
         let written_ms = entry.timestamp.time();
         let key = match (entry.origin(), entry.acts_on()) {

@@ -1,5 +1,6 @@
 //! What a pipeline's stores keep in Kafka: their changelogs, and their words in the group's commits.
 
+mod block;
 mod format;
 mod names;
 mod notes;
@@ -7,6 +8,7 @@ mod read;
 mod reset;
 mod topics;
 
+pub use self::block::{BLOCKED, Block, BlockCause, Blocker, IDS_PER_MS, KEYLESS, deferred_name};
 pub use self::format::{Form, Kind, Marks, SourceMark, Times, short_id, split_window_key, window_suffix};
 pub use self::names::{OWN_PREFIX, changelog_name, check_store_name};
 pub use self::notes::{StoreNote, WITH_STATE, state_words};

@@ -6,7 +6,7 @@ use klamm_client::batch::RecordRef;
 
 use super::format::{Marks, split_window_key};
 use super::names::{changelog_name, check_store_name, split_name};
-use super::notes::StoreNote;
+use super::notes::{StoreNote, state_words};
 use super::topics::commits;
 use crate::client::{Client, Extent};
 use crate::error::{Error, Result};
@@ -41,6 +41,12 @@ impl Client {
             }
         }
         Ok(stores)
+    }
+
+    /// Whether the group commits on this topic together with state.
+    pub(crate) async fn shares_state(&self, topic: &str, group: &str) -> Result<bool> {
+        let commits = commits(&self.cluster, topic, group).await?;
+        Ok(commits.iter().any(|(_, commit)| state_words(&commit.metadata).next().is_some()))
     }
 
     /// The stores whose changelogs are named `{stem}.{store}.changelog`, for each of these stems that has any.

@@ -6,10 +6,14 @@ use klamm_client::error::{Error, ErrorKind, Result};
 use klamm_client::group::{Committed, committed_offsets};
 use klamm_client::partition::TopicPartition;
 
+use super::block::{BLOCKED, deferred_name};
 use super::format::short_id;
 use super::names::changelog_name;
 use super::notes::StoreNote;
-use crate::topics::{Finding, Shape, Survey, Topics, check_name, commands, create_as_allowed, message_bytes, servers};
+use crate::format::Follower;
+use crate::topics::{
+    Finding, Role, Shape, Survey, Topics, check_name, commands, create_as_allowed, message_bytes, servers,
+};
 
 /// Kafka never compacts the newest segment, so a restore reads all of that.
 const SEGMENT_BYTES: u32 = 100 << 20;
@@ -68,26 +72,18 @@ pub async fn survey(cluster: &Cluster, layout: &Layout<'_>, create: bool) -> Res
         let name = changelog_name(first.source(), first.group(), store);
         check_name(&name).map_err(|problem| Error::new(ErrorKind::Config, problem))?;
         let reset = reset_command(first.source(), first.group(), Some(store));
-        let mut found = Shape::find(cluster, &name).await?;
+        let found = Shape::find(cluster, &name).await?;
         let id = cluster.cached(&name).filter(|_| found.is_some()).map(|topic| short_id(topic.id));
         if notes.iter().any(|note| note.name == *store && note.misses(id)) {
             let problem = format!("the changelog {name} was deleted, and the group's commits count on what it held");
             survey.findings.push(fatal(problem, format!("go on with an empty store after {reset}")));
             continue;
         }
-        let wanted = plan(name, &source);
-        if found.is_none() && create {
-            let created = create_as_allowed(cluster, &wanted).await;
-            survey
-                .left_out
-                .extend(created.map_err(|error| error.adding(commands(cluster, std::slice::from_ref(&wanted))))?);
-            found = Some(Shape::read(cluster, &wanted.name).await?);
-        }
-        let Some(changelog) = found else {
-            survey.missing.push(wanted);
-            continue;
-        };
-        if changelog.partitions != source.partitions {
+        let Some(changelog) = survey.ensure(cluster, plan(name, &source), found, create).await? else { continue };
+        if *store == BLOCKED {
+            survey.findings.extend(check_growth(cluster, &changelog, source.partitions, "blocked keys"));
+            check_deferred(cluster, first, &source, create, &mut survey).await?;
+        } else if changelog.partitions != source.partitions {
             let problem = format!(
                 "{} has {} partitions and {} has {}, so keys no longer go where their state is",
                 source.name, source.partitions, changelog.name, changelog.partitions
@@ -102,6 +98,58 @@ pub async fn survey(cluster: &Cluster, layout: &Layout<'_>, create: bool) -> Res
     }
     survey.findings.extend(check_counts(cluster, layout.sources, &source).await?);
     Ok(survey)
+}
+
+async fn check_deferred(
+    cluster: &Cluster,
+    topics: &Topics,
+    source: &Shape,
+    create: bool,
+    survey: &mut Survey,
+) -> Result<()> {
+    let name = deferred_name(topics.source(), topics.group());
+    let partitions = Follower::partition(source.partitions, 0);
+    let wanted = NewTopic { partitions, ..Role::Deferred.plan(&name, source, None) };
+    if let Some(deferred) = survey.ensure(cluster, wanted, Shape::find(cluster, &name).await?, create).await? {
+        survey.findings.extend(check_growth(cluster, &deferred, partitions, "deferred records"));
+        survey.findings.extend(Role::Deferred.check(&deferred, source, None, &servers(cluster)));
+    }
+    Ok(())
+}
+
+/// What blocked keys need can grow with its source, since the old partitions go on with the keys that they have.
+fn check_growth(cluster: &Cluster, topic: &Shape, wanted: i32, content: &str) -> Option<Finding> {
+    let Shape { name, partitions, .. } = topic;
+    (*partitions < wanted).then(|| {
+        let problem = format!("{name} has {partitions} partitions, and needs {wanted} for its source's {content}");
+        fatal(
+            problem,
+            format!(
+                "kafka-topics --bootstrap-server {} --alter --topic {name} --partitions {wanted}",
+                servers(cluster)
+            ),
+        )
+    })
+}
+
+impl Survey {
+    /// The topic as it was `found`, or as it is made now. One that stays missing is noted.
+    async fn ensure(
+        &mut self,
+        cluster: &Cluster,
+        wanted: NewTopic,
+        found: Option<Shape>,
+        create: bool,
+    ) -> Result<Option<Shape>> {
+        if found.is_none() && create {
+            let created = create_as_allowed(cluster, &wanted).await;
+            self.left_out
+                .extend(created.map_err(|error| error.adding(commands(cluster, std::slice::from_ref(&wanted))))?);
+            return Shape::read(cluster, &wanted.name).await.map(Some);
+        }
+        self.missing.extend(found.is_none().then_some(wanted));
+        Ok(found)
+    }
 }
 
 /// What is wrong with a changelog that has this `cleanup.policy`.

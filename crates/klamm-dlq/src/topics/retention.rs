@@ -86,7 +86,7 @@ impl Role {
                     || (topic.is_trimmed() && topic.retention() == Some(i64::MAX))
             }
             Self::Parked(delay) => topic.retention() == Some(millis(delay).saturating_add(FIRST_RETENTION_MS)),
-            Self::Ledger => false,
+            Self::Ledger | Self::Deferred => false,
         };
         is_klamms
             && has("cleanup.policy", "delete")

@@ -89,6 +89,7 @@ impl Role {
         let cost = match self {
             Self::Dlq(_) => "a dead letter may expire while it is pending",
             Self::Ledger => "an entry may expire before the dead letter that it closes, which is then pending again",
+            Self::Deferred => "a deferred record may expire while it waits",
             Self::Parked(_) => "a parked record may expire before it is processed",
         };
         if let Some(ms) = topic.retention().filter(|ms| *ms < self.least_retention(dlq)) {

@@ -45,4 +45,5 @@ pub(crate) enum Role {
     /// The retry topic, or `{dlq}.ledger`.
     Ledger,
     Parked(Duration),
+    Deferred,
 }

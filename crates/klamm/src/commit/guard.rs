@@ -20,6 +20,8 @@ const POLICY_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(crate) struct Guard {
     pub group: String,
+    /// Otherwise its only store is that of blocked keys.
+    pub has_steps_with_state: bool,
     /// As they were at the start. The first source names the changelogs.
     pub sources: Vec<Arc<Topic>>,
     pub changelogs: Vec<Arc<Topic>>,
@@ -74,6 +76,9 @@ impl Guard {
         let sources = self.sources.iter().map(|topic| (topic, false));
         let mut all = sources.chain(self.changelogs.iter().map(|topic| (topic, true)));
         let change = all.find_map(|(then, is_changelog)| changed(then, is_changelog))?;
+        if !self.has_steps_with_state {
+            return Some(format!("{change}; restart the group, whose start names any topic that must be mended"));
+        }
         let reset = reset_command(&self.sources[0].name, &self.group, None);
         Some(format!("{change}; stop the group, and go on with empty stores after {reset}"))
     }

@@ -63,6 +63,7 @@ pub(crate) enum Outcome<'a> {
     Handled,
     Dropped,
     Parked,
+    Deferred,
     DeadLetter(Reason, &'a Fault),
 }
 

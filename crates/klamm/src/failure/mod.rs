@@ -30,13 +30,22 @@ struct Inner {
     is_validation: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 struct Class {
     kind: FailureKind,
     /// Whether user code chose the kind.
     chosen: bool,
     retry_after: Option<Duration>,
     index: Option<usize>,
+    is_for_key: bool,
+    tenant: Option<Box<str>>,
+    lets_key_pass: bool,
+}
+
+impl Class {
+    fn new(kind: FailureKind, chosen: bool) -> Self {
+        Self { kind, chosen, retry_after: None, index: None, is_for_key: false, tenant: None, lets_key_pass: false }
+    }
 }
 
 /// What happens to a record that failed.
@@ -89,7 +98,7 @@ impl Failure {
     }
 
     /// Makes no further call for this partition before `delay` has passed. After overload the other partitions wait
-    /// too, for a minute at most.
+    /// too, for a minute at most. With [`for_key`](Self::for_key) only that key waits.
     #[must_use]
     pub fn retry_after(mut self, delay: Duration) -> Self {
         self.0.class.retry_after = Some(delay.min(crate::LONGEST_WAIT));
@@ -100,6 +109,33 @@ impl Failure {
     #[must_use]
     pub fn at(mut self, index: usize) -> Self {
         self.0.class.index = Some(index);
+        self
+    }
+
+    /// Says that only the downstream of this record's key is overloaded. Under
+    /// [`keep_key_order`](crate::Pipeline::keep_key_order) the record is deferred and probed, and other keys go on.
+    ///
+    /// It changes nothing for a failure of another kind, so `check_status(code).map_err(Failure::for_key)` works.
+    #[must_use]
+    pub fn for_key(mut self) -> Self {
+        self.0.class.is_for_key = true;
+        self
+    }
+
+    /// As [`for_key`](Self::for_key), where many keys have one downstream. Those that fail with one name share their
+    /// probes and their waits, and are released together. Up to 100 bytes of the name count.
+    #[must_use]
+    pub fn for_tenant(mut self, name: impl AsRef<str>) -> Self {
+        let name = name.as_ref();
+        self.0.class.tenant = Some(name[..name.floor_char_boundary(100)].into());
+        self.for_key()
+    }
+
+    /// Under [`keep_key_order`](crate::Pipeline::keep_key_order), the record's dead letter blocks nothing. That is for
+    /// a refusal which a later record of the key may cure, as a deposit does an overdraft.
+    #[must_use]
+    pub fn let_key_pass(mut self) -> Self {
+        self.0.class.lets_key_pass = true;
         self
     }
 
@@ -114,7 +150,7 @@ impl Failure {
     }
 
     fn chosen<E: Into<BoxError> + 'static>(kind: FailureKind, error: E) -> Self {
-        let class = Class { kind, chosen: true, retry_after: None, index: None };
+        let class = Class::new(kind, true);
         Self(Box::new(Inner { class, error: boxed(error), type_name: type_name::<E>(), is_validation: false }))
     }
 
@@ -141,6 +177,27 @@ impl Failure {
         self.0.class.retry_after
     }
 
+    pub(crate) fn is_for_key(&self) -> bool {
+        self.0.class.is_for_key
+    }
+
+    pub(crate) fn tenant(&self) -> Option<&str> {
+        self.0.class.tenant.as_deref()
+    }
+
+    pub(crate) fn lets_key_pass(&self) -> bool {
+        self.0.class.lets_key_pass
+    }
+
+    /// klamm cancelled a call that had taken this long.
+    pub(crate) fn timed_out(limit: Duration) -> Self {
+        Self::overloaded(TimedOut(limit))
+    }
+
+    pub(crate) fn is_time_out(&self) -> bool {
+        self.0.error.is::<TimedOut>()
+    }
+
     pub(crate) fn index(&self) -> Option<usize> {
         self.0.class.index
     }
@@ -161,10 +218,11 @@ impl<E: Into<BoxError> + 'static> From<E> for Failure {
             Ok(classified) => return classified.0.0,
             Err(error) => error,
         };
-        let carried = chain(&*error).find_map(|cause| cause.downcast_ref::<Marker>()).map(|marker| marker.0.0.class);
+        let carried =
+            chain(&*error).find_map(|cause| cause.downcast_ref::<Marker>()).map(|marker| marker.0.0.class.clone());
         let class = carried.unwrap_or_else(|| {
             let kind = if is_outage(&*error) { FailureKind::Overloaded } else { FailureKind::Transient };
-            Class { kind, chosen: false, retry_after: None, index: None }
+            Class::new(kind, false)
         });
         Self(Box::new(Inner { class, error, type_name: type_name::<E>(), is_validation: false }))
     }
@@ -193,6 +251,10 @@ impl fmt::Debug for Failure {
         f.debug_tuple("Failure").field(&self.kind()).field(&format_args!("{}", mask_urls(&error))).finish()
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("no answer within the time-out of {0:?}")]
+struct TimedOut(Duration);
 
 #[derive(Debug, thiserror::Error)]
 #[error("HTTP status {0}")]

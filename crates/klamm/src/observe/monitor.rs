@@ -1,6 +1,6 @@
 //! Keeps the views of a pipeline's open feeds and its totals, and makes its status from them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,6 +10,7 @@ use klamm_client::budget::Budget;
 use klamm_client::env::Env;
 use klamm_client::partition::TopicPartition;
 use klamm_client::watch;
+use klamm_dlq::stores::BlockCause;
 use klamm_dlq::{Pending, Topics};
 use klamm_schema::Registry;
 use parking_lot::{Mutex, MutexGuard};
@@ -18,7 +19,7 @@ use super::publish::Publisher;
 use crate::partition::{Context, TableState, View};
 use crate::state::{Memory, Stores};
 use crate::throttle::Throttle;
-use crate::{Counts, DeadLetterQueue, StateStatus, Status, StoreStatus, Transactions};
+use crate::{BlockedKeys, Counts, DeadLetterQueue, StateStatus, Status, StoreStatus, Transactions};
 
 /// `serve_metrics` also publishes at each scrape.
 const PUBLISH_INTERVAL: Duration = Duration::from_secs(1);
@@ -34,6 +35,8 @@ pub(crate) struct Monitor {
     transactions: Option<Arc<Mutex<Transactions>>>,
     memory: Arc<Memory>,
     store_names: Vec<Arc<str>>,
+    has_blocked_store: bool,
+    redacts: bool,
     /// How many partitions each store has, over all members.
     pub store_partitions: usize,
     tables: Arc<watch::Sender<Vec<TableState>>>,
@@ -87,7 +90,9 @@ impl Monitor {
             transactions,
             memory: context.state.memory.clone(),
             store_names: source.stores.iter().map(|store| store.rules.name.clone()).collect(),
-            store_partitions: context.state.changelogs.partitions,
+            store_partitions: context.state.changelogs.layouts.first().map_or(0, |layout| layout.partitions),
+            has_blocked_store: context.spec.has_blocked_store(),
+            redacts: context.spec.redact_errors,
             tables: context.state.tables.clone(),
             publisher: Mutex::default(),
             state: Mutex::new(State { retired, ..State::default() }),
@@ -103,11 +108,28 @@ impl Monitor {
         self.state().views.values().cloned().collect()
     }
 
-    /// The stores of each partition that this process has.
+    /// One feed of each partition with state that this process has.
+    fn stateful(&self) -> Vec<Arc<View>> {
+        let mut seen = BTreeSet::new();
+        let mut views = self.views();
+        views.retain(|view| {
+            !view.outbox.is_void() && view.stores.as_ref().is_some_and(|stores| seen.insert(Arc::as_ptr(stores)))
+        });
+        views
+    }
+
     pub fn stores(&self) -> Vec<Arc<Stores>> {
-        let state = self.state();
-        let owned = state.views.values().filter(|view| !view.outbox.is_void()).filter_map(|view| view.stores.as_ref());
-        BTreeMap::from_iter(owned.map(|stores| (stores.setting.partition, stores.clone()))).into_values().collect()
+        self.stateful().iter().filter_map(|view| view.stores.clone()).collect()
+    }
+
+    fn blocked_keys(&self) -> Option<BlockedKeys> {
+        let causes = BlockCause::ALL.map(|cause| (cause.as_str(), 0)).into();
+        let mut all = self.has_blocked_store.then_some(BlockedKeys { causes, ..BlockedKeys::default() })?;
+        self.stateful()
+            .iter()
+            .filter_map(|view| view.keys.as_ref())
+            .for_each(|keys| keys.add_to(&mut all, self.redacts));
+        Some(all)
     }
 
     fn state_status(&self) -> Option<StateStatus> {
@@ -185,6 +207,7 @@ impl Monitor {
 
     pub fn status(&self) -> Status {
         let state_status = self.state_status();
+        let blocked = self.blocked_keys();
         let state = self.state();
         let mut topics = state.retired.clone();
         for view in state.views.values() {
@@ -212,6 +235,7 @@ impl Monitor {
             commit_failures: self.commit_failures.load(Relaxed),
             transactions: self.transactions.as_ref().map(|counts| *counts.lock()),
             state: state_status,
+            blocked,
             registry_lookups: lookups
                 .flat_map(|it| [("found", it.found), ("not-found", it.not_found), ("failed", it.failed)])
                 .collect(),

@@ -127,6 +127,18 @@ fn write_pipeline(series: &mut Series, status: &Status) {
         );
         series.level(("klamm_state_limit_bytes", "klamm.state.bytes."), None, state.limit as f64);
     }
+    if let Some(blocked) = &status.blocked {
+        for (cause, keys) in &blocked.causes {
+            series.level(
+                ("klamm_blocked_keys", "Keys whose records wait, by the cause."),
+                Some(("cause", cause)),
+                *keys as f64,
+            );
+        }
+        series.level(("klamm_waiting_records", "Records that wait for their keys."), None, blocked.followers as f64);
+        let longest = blocked.oldest.first().map_or(0.0, |key| key.duration.as_secs_f64());
+        series.level(("klamm_longest_block_seconds", "How long the oldest blocked key has been so."), None, longest);
+    }
     let concurrency = status.concurrency_limit.map_or(f64::INFINITY, f64::from);
     series.level(("klamm_throttle_concurrency_limit", "The throttle's limit on calls at once."), None, concurrency);
     let rate = status.rate_limit.unwrap_or(f64::INFINITY);
@@ -136,9 +148,14 @@ fn write_pipeline(series: &mut Series, status: &Status) {
 }
 
 fn write_counts(series: &mut Series, counts: &Counts) {
-    let &Counts { handled, dropped, parked, expired, .. } = counts;
-    let outcomes =
-        [("handled", handled), ("dropped", dropped), ("parked", parked), ("dead-letter", counts.dead_lettered())];
+    let &Counts { handled, dropped, parked, deferred, expired, .. } = counts;
+    let outcomes = [
+        ("handled", handled),
+        ("dropped", dropped),
+        ("parked", parked),
+        ("deferred", deferred),
+        ("dead-letter", counts.dead_lettered()),
+    ];
     for (outcome, count) in outcomes {
         series.total(("klamm_records_total", "Records, by what became of them."), Some(("outcome", outcome)), count);
     }
@@ -203,6 +220,7 @@ mod tests {
             commit_failures: 0,
             transactions: None,
             state: None,
+            blocked: None,
             registry_lookups: BTreeMap::new(),
             buffered_bytes: 0,
             concurrency_limit: None,

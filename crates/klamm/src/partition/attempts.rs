@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::feed::Feed;
-use super::gate::{Delay, Gate, Stop};
+use super::gate::{Delay, Gate, Origin, Stop};
 use super::halves::Halves;
 use super::members::Members;
 use super::{calls, outside};
@@ -34,6 +34,7 @@ pub(super) struct Attempts<'a> {
     shared_failures: Failures,
     /// Whether what is being tried again is a call of the ending.
     has_call_failed: bool,
+    has_timed_out: bool,
     witness: Option<Witness<'a>>,
 }
 
@@ -68,8 +69,13 @@ impl<'a> Attempts<'a> {
             halves: Halves::new(max),
             shared_failures: Failures::default(),
             has_call_failed: false,
+            has_timed_out: false,
             witness: None,
         }
+    }
+
+    pub fn set_origin(&mut self, origin: Origin) {
+        self.gate.origin = origin;
     }
 
     #[inline]
@@ -107,6 +113,7 @@ impl<'a> Attempts<'a> {
                 self.stopped(stop, now).await?;
             }
             if self.halves.is_batch()
+                && self.gate.origin == Origin::Feed
                 && let Some(first) = self.first_unsettled()
             {
                 self.feed.settler.reach(first);
@@ -128,7 +135,7 @@ impl<'a> Attempts<'a> {
 
     #[inline]
     fn next(&self, until: Until) -> Option<Stage> {
-        let Members { all, prepared } = &self.members;
+        let Members { all, prepared, .. } = &self.members;
         let first = all.front()?;
         let call = || Stage::Call(if first.goes_singly { 1 } else { self.halves.next().min(self.runner.len()) });
         if first.delay.is_some() {
@@ -157,8 +164,12 @@ impl<'a> Attempts<'a> {
         let is_batch = self.halves.is_batch();
         self.gate.enter(self.key, !is_batch).await?;
         let before = if prepared.is_some() { 0 } else { self.runner.len() };
+        if let Some(keys) = self.feed.settler.keys.filter(|_| prepared.is_none()) {
+            self.members.check_key(keys);
+        }
         let member = &mut self.members.all[index];
         member.count_attempt();
+        let prepared = prepared.or(member.waits.then_some(Ok(true)));
         let is_whole = prepared.unwrap_or_else(|| prepare(self.feed, &mut self.runner, &member.input))?;
         let is_replay = is_batch && self.has_call_failed;
         if !is_whole {
@@ -183,12 +194,14 @@ impl<'a> Attempts<'a> {
         }
         let is_its_turn = index == 0 || !self.feed.has_state();
         if let Some(member) = (items == 0 && is_its_turn).then(|| self.members.remove(index)).flatten() {
-            self.feed.note_dropped();
+            if !member.waits {
+                self.feed.note_dropped();
+            }
             self.gate.leave().await;
             if self.members.all.is_empty() {
                 self.progressed();
             }
-            let end = End::Dropped(&mut self.runner.effects);
+            let end = member.end(&mut self.runner.effects);
             self.feed.settler.settle(&member.input, end).await.map_err(|Closed| Stop::Closing)?;
         }
         Ok(())
@@ -220,8 +233,7 @@ impl<'a> Attempts<'a> {
             if !self.has_changes() {
                 self.gate.leave().await;
             }
-            let effects = &mut self.runner.effects;
-            let end = if member.done > 0 { End::Handled(effects) } else { End::Dropped(effects) };
+            let end = member.end(&mut self.runner.effects);
             self.feed.settler.settle(&member.input, end).await.map_err(|Closed| Stop::Closing)?;
         }
         Ok(())
@@ -243,6 +255,7 @@ impl<'a> Attempts<'a> {
         self.gate.next_record();
         self.shared_failures = Failures::default();
         self.has_call_failed = false;
+        self.has_timed_out = false;
         self.witness = None;
     }
 
@@ -274,6 +287,7 @@ impl<'a> Attempts<'a> {
             Stop::Busy => return self.put_off(culprit, Delay::Brief(BUSY_WAIT)),
             Stop::Fault(fault) => self.classify(fault),
         };
+        let fault = self.for_key(fault, culprit, blame);
         // It has failed on state that the members before it may never settle. So they go first, and it is tried alone.
         let is_own = matches!(stage, Stage::Steps(_)) || !is(&fault, FailureKind::Overloaded);
         if culprit > 0 && is_own && self.feed.has_state() {
@@ -379,6 +393,29 @@ impl<'a> Attempts<'a> {
         self.members.all.range_mut(first..).for_each(|member| member.input.detach());
         if let Some(member) = self.members.all.front().filter(|_| first == 0) {
             self.runner.renew(self.members.unfinished(), &member.input.meta);
+        }
+    }
+
+    /// Whether overload is that of one key's downstream. It is taken to be where one call keeps timing out.
+    fn for_key(&mut self, fault: Fault, culprit: usize, blame: Blame) -> Fault {
+        match fault {
+            Fault::Failure(failure)
+                if failure.kind() == FailureKind::Overloaded && self.feed.context.spec.keeps_key_order =>
+            {
+                let keeps_timing_out = failure.is_time_out()
+                    && (std::mem::replace(&mut self.has_timed_out, true) || self.gate.origin == Origin::Probe);
+                let Input { meta, release, .. } = &self.members.all[culprit].input;
+                let can_wait = blame == Blame::Unknown
+                    || meta.raw().key.is_some()
+                    || failure.tenant().is_some()
+                    || release.is_some();
+                if can_wait && (failure.is_for_key() || keeps_timing_out) {
+                    Fault::ForKey(failure)
+                } else {
+                    Fault::Failure(failure)
+                }
+            }
+            fault => fault,
         }
     }
 

@@ -41,6 +41,7 @@ async fn obey_resumes(feed: &Feed<'_>) {
     loop {
         feed.view.resumed.notified().await;
         feed.recent.resume();
+        feed.settler.keys.inspect(|keys| keys.resume());
         feed.end_wait();
     }
 }

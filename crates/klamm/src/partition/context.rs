@@ -52,6 +52,10 @@ pub(crate) trait Logs: Send + Sync {
         fetching?.ended_before(offset)
     }
 
+    /// Deletes the records before this offset.
+    fn trim<'a>(&'a self, partition: &'a TopicPartition, before: i64)
+    -> BoxFuture<'a, klamm_client::error::Result<()>>;
+
     /// What was last heard of a topic.
     fn topic(&self, name: &str) -> Option<Arc<Topic>>;
 

@@ -56,6 +56,11 @@ impl Entries {
             Ok(envelope) => envelope,
             Err(unreadable) => return Entry::Unreadable(unreadable.to_string()),
         };
+        if let Some(keys) = feed.settler.keys.filter(|_| assigned.role == Role::Retry)
+            && envelope.group.as_ref().is_none_or(|group| *group == feed.context.spec.source.group)
+        {
+            keys.obey(&envelope);
+        }
         if !envelope.is_copy() || self.finished.contains(record.offset) {
             return Entry::Marker;
         }
@@ -85,7 +90,7 @@ pub(super) fn input(assigned: &Assigned, record: RecordRef<'_>) -> Result<Input,
     Ok(copied(assigned, record, envelope))
 }
 
-fn copied(assigned: &Assigned, stored: RecordRef<'_>, envelope: Option<Envelope>) -> Input {
+pub(super) fn copied(assigned: &Assigned, stored: RecordRef<'_>, envelope: Option<Envelope>) -> Input {
     let mut place = place(assigned);
     let mut record = stored;
     let mut headers = HeaderBuf::default();

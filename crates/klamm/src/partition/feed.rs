@@ -11,6 +11,7 @@ use super::siblings::Siblings;
 use super::turns::Turns;
 use super::view::{Restart, View};
 use crate::assignment::Role;
+use crate::commit::Outbox;
 use crate::effects::Effects;
 use crate::fault::Fault;
 use crate::holds::{Closed, Holds};
@@ -40,7 +41,8 @@ impl<'a> Feed<'a> {
         if view.stores.is_some() {
             quarantine.store_with(&siblings.outboxes);
         }
-        let sources = &context.state.changelogs.sources;
+        let sources = context.state.changelogs.of(&view.source.name).map_or(&[][..], |layout| &layout.sources);
+        let is_source = |outbox: &&Arc<Outbox>| outbox.assigned.partition.topic == view.source.name;
         let settler = Settler {
             outbox: &view.outbox,
             counters: &view.counters,
@@ -49,6 +51,8 @@ impl<'a> Feed<'a> {
             env: &context.env,
             stores: view.stores.as_deref(),
             source: sources.iter().position(|source| *source == view.source.name).unwrap_or(0),
+            source_outbox: siblings.outboxes.iter().find(is_source).unwrap_or(&view.outbox),
+            keys: view.keys.as_deref(),
             is_keyed: context.spec.calls_per_partition > 1,
             letters: Letters::new(&context.spec, &view.source, &view.outbox, &context.env),
             has_output: view.stores.is_some().into(),

@@ -15,7 +15,7 @@ use crate::HoldReason;
 use crate::assignment::Role;
 use crate::commit::Queue;
 use crate::fault::Fault;
-use crate::holds::{CLOSING, Held, NO_CALL, NO_FETCH, NO_NEW};
+use crate::holds::{CLOSING, Held, NO_CALL, NO_FETCH, NO_LIVE, NO_NEW};
 use crate::throttle::{Class, Permit, Standstill};
 
 /// A held feed gives its buffers back only after this long, since fetching them again costs more than a short pause.
@@ -48,10 +48,21 @@ pub(super) enum Delay {
     },
 }
 
+/// Where a gate's records come from.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    Feed,
+    /// They are timers, or the followers of keys that are released.
+    Store,
+    /// They try whether a key's downstream is back. Such a call may hang, so it takes no turn from the other keys.
+    Probe,
+}
+
 pub(super) struct Gate<'a> {
     feed: &'a Feed<'a>,
     /// The record that holds are shown on, and that an operator can skip.
     pub offset: i64,
+    pub origin: Origin,
     /// Whether it has had no attempt yet, and so must wait for any record that holds the feed.
     is_new: bool,
     /// Whether it has let go of its batch for a hold, and so may wait out any further one.
@@ -72,6 +83,7 @@ impl<'a> Gate<'a> {
         Self {
             feed,
             offset: -1,
+            origin: Origin::Feed,
             is_new: true,
             has_let_go: false,
             was_refused: false,
@@ -87,7 +99,7 @@ impl<'a> Gate<'a> {
     /// Whether a new record of a feed with one call at a time has nothing to wait for.
     #[inline]
     pub fn is_open(feed: &Feed<'_>) -> bool {
-        !feed.holds.any(NO_CALL | NO_NEW | CLOSING)
+        !feed.holds.any(NO_CALL | NO_NEW | NO_LIVE | CLOSING)
             && !feed.quarantine.applies()
             && !feed.is_stored_outside
             && !feed.siblings.has_refusals()
@@ -120,6 +132,7 @@ impl<'a> Gate<'a> {
         }
         let offset = self.offset;
         let kept = self.kept.take();
+        let is_probe = self.origin == Origin::Probe;
         let mut entry = pin!(async {
             if let Some(kept) = kept {
                 return kept;
@@ -129,7 +142,7 @@ impl<'a> Gate<'a> {
                 .applies()
                 .then(|| Box::pin(feed.quarantine.enter(offset, &feed.context.committer, feed.holds)));
             let right = futures_util::future::OptionFuture::from(quarantine).await;
-            (feed.turns.take(key).await, right)
+            (if is_probe { Turn::default() } else { feed.turns.take(key).await }, right)
         });
         self.inside = Some(match poll_immediate(&mut entry).await {
             Some(inside) => inside,
@@ -261,7 +274,8 @@ impl<'a> Gate<'a> {
         // Other keys go on while one is tried again, unless it keeps failing and memory is short: only a feed that is held
         // gives back the records that wait behind that key.
         let is_crowding = self.held.is_some() && context.budget.opened().is_wanted();
-        let is_alone = reason == HoldReason::Retrying && context.spec.calls_per_partition > 1 && !is_crowding;
+        let has_company = context.spec.calls_per_partition > 1 || self.origin == Origin::Probe;
+        let is_alone = reason == HoldReason::Retrying && has_company && !is_crowding;
         let asked = asked_until.map(|until| until.saturating_duration_since(Instant::now()));
         detail.extend(asked.map(|wait| format!("; asked to wait {:.0} s", wait.as_secs_f64())));
         holds.keep(&mut self.held, reason, if is_alone { 0 } else { NO_FETCH | NO_NEW }, detail, Some(self.offset));
@@ -302,7 +316,11 @@ impl<'a> Gate<'a> {
 
     #[inline]
     fn obstacles(&self) -> u8 {
-        if self.is_new { NO_CALL | NO_NEW } else { NO_CALL }
+        match self.origin {
+            _ if !self.is_new => NO_CALL,
+            Origin::Feed => NO_CALL | NO_NEW | NO_LIVE,
+            Origin::Store | Origin::Probe => NO_CALL | NO_NEW,
+        }
     }
 
     #[inline]

@@ -39,8 +39,13 @@ fn sprint(
     while Gate::is_open(feed) {
         let (open, slot) = reader.try_next_slot()?;
         feed.settler.reach(slot.offset);
+        if feed.settler.keys.is_some_and(|keys| keys.is_blocked(open.key(&slot))) {
+            feed.settler.defer_at_once(&open.input(slot));
+            continue;
+        }
         match runner.attempt(open.meta(slot), cx) {
             Reached::Handled => {
+                feed.settler.keys.inspect(|keys| keys.succeeded(slot.offset, open.key(&slot)));
                 feed.recent.succeeded(u64::MAX);
                 feed.settler.settle_at_once(slot.offset, &mut runner.effects, true);
             }

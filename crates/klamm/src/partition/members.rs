@@ -1,10 +1,14 @@
 //! The records that are being tried together, and which of the runner's items are whose. No I/O.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use super::gate::Delay;
+use super::turns::Turns;
+use crate::effects::Effects;
 use crate::input::Input;
+use crate::keys::{Keys, Standing};
 use crate::policy::Failures;
+use crate::settle::End;
 
 pub(super) struct Member {
     pub input: Input,
@@ -22,6 +26,8 @@ pub(super) struct Member {
     most_done: usize,
     /// Whether its items go one to a call. Halving cannot find the one at fault among items that start over each time.
     pub goes_singly: bool,
+    /// Whether its key was blocked when its steps were to run.
+    pub waits: bool,
 }
 
 #[derive(Default)]
@@ -29,9 +35,21 @@ pub(super) struct Members {
     pub all: VecDeque<Member>,
     /// How many, from the first, have their items in the runner.
     pub prepared: usize,
+    /// The keys of those among them that wait. Such a key's block may end before they are deferred.
+    waiting: BTreeSet<u64>,
 }
 
 impl Member {
+    /// How it ends, now that none of its items is left.
+    #[inline]
+    pub fn end<'a>(&self, effects: &'a mut Effects) -> End<'a> {
+        match self.done {
+            _ if self.waits => End::Waits(effects),
+            0 => End::Dropped(effects),
+            _ => End::Handled(effects),
+        }
+    }
+
     /// Counts the attempt that failed, if one did, and says so.
     pub fn count_attempt(&mut self) -> bool {
         let has_failed = std::mem::take(&mut self.has_failed);
@@ -53,7 +71,22 @@ impl Members {
             done: 0,
             most_done: 0,
             goes_singly: false,
+            waits: false,
         });
+    }
+
+    /// Finds whether the next member must wait for its key.
+    pub fn check_key(&mut self, keys: &Keys) {
+        if self.prepared == 0 {
+            self.waiting.clear();
+        }
+        let member = &mut self.all[self.prepared];
+        let key = member.input.meta.raw().key;
+        member.waits = match keys.standing(&member.input) {
+            Standing::Free => !self.waiting.is_empty() && key.is_some() && self.waiting.contains(&Turns::key(key)),
+            standing => standing == Standing::Waits,
+        };
+        self.waiting.extend(member.waits.then(|| Turns::key(key)));
     }
 
     /// The steps of the next member have made this many items.

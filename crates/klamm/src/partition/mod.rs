@@ -43,14 +43,13 @@ pub(crate) use self::context::{Context, Log, Logs};
 use self::feed::Feed;
 use self::quarantine::Quarantine;
 use self::reader::Reader;
-pub(crate) use self::shared::{Changelogs, SharedState, TableState};
+pub(crate) use self::shared::{Changelogs, Layout, SharedState, TableState};
 use self::siblings::Siblings;
 pub(crate) use self::stores::TICK;
 pub(crate) use self::tables::keep_loading;
 use self::turns::Turns;
 pub(crate) use self::view::{Opened, Restart, View};
 use crate::assignment::Sources;
-use crate::commit::Checkpoints;
 use crate::holds::Closed;
 
 /// Gives a view of each feed, and the task, which ends when all of them have closed.
@@ -59,15 +58,13 @@ pub(crate) fn open(
     sources: &Sources,
     feeds: Vec<Opened>,
 ) -> (Vec<Arc<View>>, impl Future<Output = ()> + use<>) {
-    let number = feeds[0].assigned.partition.partition;
-    let lessons = context.state.lessons.lock().get_mut(&number).map(|lessons| lessons.current()).unwrap_or_default();
-    let stores = stores::open(context, number, &lessons);
-    let checkpoints = stores.as_ref().map(|_| Arc::new(Checkpoints::new(&*context.committer.sink)));
+    let first = &feeds[0].assigned.partition;
+    let lessons = context.state.lessons.lock().get_mut(first).map(|lessons| lessons.current()).unwrap_or_default();
+    let state = stores::open(context, first, &lessons);
     let mut views = Vec::new();
     let mut parts = Vec::new();
     for opened in feeds {
-        let state = stores.as_ref().zip(checkpoints.as_ref());
-        let view = Arc::new(View::new(context, &sources[&opened.assigned.source], &opened, state));
+        let view = Arc::new(View::new(context, &sources[&opened.assigned.source], &opened, state.as_ref()));
         let log = context.logs.open(&opened.assigned, opened.start);
         view.holds.attach(log.control());
         parts.push((Quarantine::new(context, &view, &opened), (log, opened)));
@@ -78,7 +75,7 @@ pub(crate) fn open(
         outboxes: views.iter().map(|view| view.outbox.clone()).collect(),
         lessons,
         lessons_end: Default::default(),
-        batch_times: context.state.changelogs.sources.iter().map(|_| Default::default()).collect(),
+        batch_times: state.iter().flat_map(|it| 0..it.stores.setting.sources).map(|_| Default::default()).collect(),
     };
     let context = context.clone();
     (views.clone(), async move {
@@ -94,8 +91,8 @@ pub(crate) fn open(
             let others = runs.collect::<FuturesUnordered<_>>().count();
             tokio::join!(biased; source, others);
         };
-        match stores.as_deref().zip(checkpoints.as_deref()) {
-            Some((stores, checkpoints)) => Box::pin(stores::run(&feeds, stores, checkpoints, &found, records)).await,
+        match &state {
+            Some(state) => Box::pin(stores::run(&feeds, state, &found, records)).await,
             None => records.await,
         }
     })

@@ -18,7 +18,7 @@ use super::gate::GIVE_BACK_AFTER;
 use super::view::Restart;
 use crate::assignment::Role;
 use crate::commit::Ahead;
-use crate::holds::{CLOSING, Closed, Held, NO_CALL, NO_FETCH, NO_NEW, RESTING};
+use crate::holds::{CLOSING, Closed, Held, NO_CALL, NO_FETCH, NO_LIVE, NO_NEW, RESTING};
 use crate::input::Input;
 use crate::record::{Meta, Place, Shared};
 use crate::state::Stores;
@@ -69,6 +69,11 @@ pub(super) struct Open {
 }
 
 impl Open {
+    #[inline]
+    pub fn key(&self, slot: &Slot) -> Option<&[u8]> {
+        self.shared.batch.record(slot).key
+    }
+
     #[inline]
     pub fn meta(&self, slot: Slot) -> Meta {
         Meta { shared: self.shared.clone(), slot, attempt: self.first_attempt, child: 0 }
@@ -341,7 +346,7 @@ impl<'a> Reader<'a> {
 
 /// Resolves when the feed has been held for a while and another feed waits for memory.
 async fn wanted(feed: &Feed<'_>, is_blocked: bool) {
-    let effects = if is_blocked { NO_FETCH } else { NO_NEW | NO_CALL };
+    let effects = if is_blocked { NO_FETCH } else { NO_NEW | NO_LIVE | NO_CALL };
     loop {
         feed.holds.until_lasting(effects, GIVE_BACK_AFTER).await;
         tokio::select! {

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use klamm_client::config::Settings;
+use klamm_client::partition::TopicPartition;
+use klamm_client::produce::Destination;
 use klamm_client::watch;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -20,22 +22,36 @@ const REFUSAL_LIFE: Duration = Duration::from_secs(60);
 /// Where a pipeline's stores are kept.
 #[derive(Default)]
 pub(crate) struct Changelogs {
-    /// The topics that share the stores. The first one names the changelogs. Without stores there are none.
+    /// One for all sources if steps have stores, and otherwise one for each if keys can be blocked.
+    pub layouts: Vec<Layout>,
+    /// `None` where no topic can change, as in a test.
+    pub guard: Option<Arc<Guard>>,
+}
+
+pub(crate) struct Layout {
+    /// The topics that share the stores. The first one names the changelogs.
     pub sources: Vec<Arc<str>>,
     /// How many partitions each has.
     pub partitions: usize,
     /// One for each store.
     pub sites: Vec<Site>,
-    /// `None` where no topic can change, as in a test.
-    pub guard: Option<Arc<Guard>>,
+    pub deferred: Option<Destination>,
+}
+
+impl Changelogs {
+    pub fn of(&self, source: &str) -> Option<&Layout> {
+        self.layouts.iter().find(|layout| layout.sources.iter().any(|topic| **topic == *source))
+    }
 }
 
 pub(crate) struct SharedState {
     pub changelogs: Changelogs,
     pub memory: Arc<Memory>,
     pub dir: Option<PathBuf>,
-    /// By the partition's number.
-    pub(super) lessons: Mutex<BTreeMap<i32, Lessons>>,
+    /// What the followers in memory take.
+    pub(super) followers: Arc<Memory>,
+    /// By the partition of the first source.
+    pub(super) lessons: Mutex<BTreeMap<TopicPartition, Lessons>>,
     /// One for each table.
     pub tables: Arc<watch::Sender<Vec<TableState>>>,
 }
@@ -66,6 +82,7 @@ impl SharedState {
             changelogs,
             memory: Memory::new(settings.state_bytes),
             dir: settings.state_dir.clone(),
+            followers: Memory::new(settings.buffer_bytes / 8),
             lessons: Mutex::default(),
             tables: Arc::new(watch::Sender::new(tables.map(unread).collect())),
         }

@@ -15,6 +15,7 @@ pub(super) struct Turns {
     keys: Mutex<HashMap<u64, Arc<tokio::sync::Mutex<()>>>>,
 }
 
+#[derive(Default)]
 pub(super) struct Turn<'a> {
     _call: Option<SemaphorePermit<'a>>,
     _key: Option<KeyLock<'a>>,

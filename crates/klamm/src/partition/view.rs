@@ -13,6 +13,7 @@ use super::context::Context;
 use crate::assignment::{Assigned, SourceTopic};
 use crate::commit::{Checkpoints, Outbox};
 use crate::holds::{Held, Holds, NO_CALL, NO_FETCH};
+use crate::keys::Keys;
 use crate::settle::Counters;
 use crate::state::Stores;
 use crate::steps::Pulse;
@@ -38,6 +39,13 @@ pub(crate) enum Restart {
     Beginning,
 }
 
+/// What the feeds of a partition with state share.
+pub(super) struct State {
+    pub stores: Arc<Stores>,
+    pub checkpoints: Arc<Checkpoints>,
+    pub keys: Option<Arc<Keys>>,
+}
+
 pub(crate) struct View {
     pub source: Arc<SourceTopic>,
     pub outbox: Arc<Outbox>,
@@ -46,6 +54,7 @@ pub(crate) struct View {
     pub pulse: Pulse,
     /// The partition's, which its feeds share.
     pub stores: Option<Arc<Stores>>,
+    pub keys: Option<Arc<Keys>>,
     /// Set by a feed that cannot go on in its log.
     pub(super) restart: OnceLock<Restart>,
     /// The first panic of user code, whatever became of its record.
@@ -59,13 +68,7 @@ pub(crate) struct View {
 }
 
 impl View {
-    pub(super) fn new(
-        context: &Context,
-        source: &Arc<SourceTopic>,
-        opened: &Opened,
-        state: Option<(&Arc<Stores>, &Arc<Checkpoints>)>,
-    ) -> Self {
-        let (stores, checkpoints) = state.unzip();
+    pub(super) fn new(context: &Context, source: &Arc<SourceTopic>, opened: &Opened, state: Option<&State>) -> Self {
         let Opened { assigned, start, committed, end, .. } = opened;
         let holds = Holds::new(assigned.partition.clone(), context.env.is_simulated());
         let outbox = Outbox::new(
@@ -74,7 +77,7 @@ impl View {
             committed.clone(),
             holds.clone(),
             &*context.committer.sink,
-            checkpoints,
+            state.map(|state| &state.checkpoints),
         );
         Self {
             source: source.clone(),
@@ -82,7 +85,8 @@ impl View {
             holds,
             counters: Counters::default(),
             pulse: Pulse::default(),
-            stores: stores.cloned(),
+            stores: state.map(|state| state.stores.clone()),
+            keys: state.and_then(|state| state.keys.clone()),
             restart: OnceLock::new(),
             first_panic: OnceLock::new(),
             end: *end,
@@ -143,6 +147,7 @@ impl View {
             handled: counters.handled.get().saturating_sub(counters.refused.get()),
             dropped: counters.dropped.get(),
             parked: counters.parked.get(),
+            deferred: counters.deferred.get(),
             expired: counters.expired.get(),
             dead_letters: counters.dead_letters(),
             holds: self.holds.begun(),

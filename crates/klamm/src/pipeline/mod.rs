@@ -27,6 +27,20 @@ impl Pipeline {
         Self(Spec { exactly_once: true, ..self.0 })
     }
 
+    /// Makes a key's later records wait behind its dead letter, while other keys go on. After one redrive, output and
+    /// state are those of a run in which nothing failed. It implies [`exactly_once`](Self::exactly_once).
+    ///
+    /// They wait in the topic `{topic}.{group}.deferred`, and so they do behind a parked record and behind a failure
+    /// [`for_key`](Failure::for_key).
+    pub fn keep_key_order(self) -> Self {
+        Self(Spec { keeps_key_order: true, ..self.0 })
+    }
+
+    /// Holds a partition that has this many blocked keys, by default 100,000. Redrives and probes go on.
+    pub fn max_blocked_keys(self, keys: usize) -> Self {
+        Self(Spec { max_blocked_keys: keys, ..self.0 })
+    }
+
     /// Asks where each source partition starts, for a handler that stores `record.offset() + 1` in the same database
     /// transaction as its work. `None` leaves it to the group's commit.
     ///

@@ -34,6 +34,8 @@ pub(crate) enum Fate {
     DeadLetter(Reason),
     /// With the index of the parking lot's delay.
     Parked(usize),
+    /// To the deferred topic, until its key's downstream takes it.
+    Deferred,
 }
 
 /// Whether a failure is known to be one record's.
@@ -93,6 +95,7 @@ pub(crate) fn decide(
         Fault::NoTopic(_) => return (Decision::Hold(HoldReason::Output, failures.stall()), failures),
         Fault::Panic(_) => Fate::DeadLetter(Reason::Panic),
         Fault::Refused(_) | Fault::Unstorable(_) => Fate::DeadLetter(Reason::Rejected),
+        Fault::ForKey(_) => Fate::Deferred,
         Fault::Late(_) => Fate::DeadLetter(Reason::Late),
         Fault::Invalid(invalid) => Fate::DeadLetter(match invalid.kind() {
             InvalidKind::UnknownSchema => Reason::UnknownSchema,
@@ -125,7 +128,7 @@ pub(crate) fn decide(
     let slowed = situation.slowed_until.filter(|until| *until > now && may_be_outage(fault));
     let decision = match (fate, slowed) {
         _ if blame == Blame::Unknown => Decision::Split,
-        (Fate::Parked(_), _) => Decision::Settle(fate),
+        (Fate::Parked(_) | Fate::Deferred, _) => Decision::Settle(fate),
         _ if policy.dead_letters.mode == Mode::Hold => Decision::Hold(HoldReason::BadRecord, failures.stall()),
         _ if situation.is_over_allowance => Decision::Hold(HoldReason::MaxDeadLetters, failures.stall()),
         (_, Some(until)) => Decision::Hold(HoldReason::Failing, (until - now).max(STALLS.after(1))),

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use klamm_client::admin::{Access, require, topic_config};
-use klamm_client::cluster::Cluster;
+use klamm_client::cluster::{Cluster, Topic};
 use klamm_client::produce::Producer;
 use klamm_client::watch;
-use klamm_dlq::stores::{self, Layout, changelog_name};
+use klamm_dlq::Topics;
+use klamm_dlq::stores::{self, BLOCKED, changelog_name, deferred_name, reset_command};
 
 use crate::commit::Guard;
-use crate::partition::Changelogs;
-use crate::spec::{SideTopics, Spec};
+use crate::partition::{Changelogs, Layout};
+use crate::spec::{SideTopics, Source, Spec};
 use crate::state::Site;
 use crate::{Config, Error};
 
@@ -22,7 +23,29 @@ pub(super) fn assign_together(spec: &Spec, config: Config) -> Result<Config, Err
     Ok(config.set("partition.assignment.strategy", "range")?.set("group.remote.assignor", "range")?)
 }
 
-/// Creates and checks the changelogs.
+/// Adds the store of blocked keys if the pipeline keeps their order, or has done so and may have some left to drain.
+pub(super) fn find_blocked(spec: &mut Spec, listed: &[Arc<Topic>]) -> Result<(), Error> {
+    let Source { group, topics, .. } = &spec.source;
+    let has_store =
+        |source: &&Arc<str>| listed.iter().any(|topic| *topic.name == changelog_name(source, group, BLOCKED));
+    let left = topics.iter().find(has_store).filter(|_| !spec.keeps_key_order);
+    if let Some(source) = left {
+        let advice =
+            format!("when no key is blocked, {} removes their store", reset_command(source, group, Some(BLOCKED)));
+        if spec.offsets_from.is_some() {
+            return Err(Error::config(format!(
+                "the group has used `keep_key_order`, which `offsets_from` excludes; {advice}"
+            )));
+        }
+        tracing::info!(group, "`keep_key_order` is off, so any keys that it blocked are released; {advice}");
+    }
+    if spec.keeps_key_order || left.is_some() {
+        spec.add_blocked_store();
+    }
+    Ok(())
+}
+
+/// Creates and checks the changelogs, and the deferred topics.
 pub(super) async fn prepare(
     cluster: &Cluster,
     producer: &Producer,
@@ -32,34 +55,63 @@ pub(super) async fn prepare(
     if !spec.has_state() {
         return Ok(Changelogs::default());
     }
+    let mut guard = Guard {
+        group: spec.source.group.clone(),
+        has_steps_with_state: spec.shares_state(),
+        sources: Vec::new(),
+        changelogs: Vec::new(),
+        trouble: watch::Sender::new(None),
+    };
+    let mut sides: Vec<_> = sides.values().collect();
+    let together = if spec.shares_state() { sides.len() } else { 1 };
+    let mut layouts = Vec::new();
+    for sides in sides.chunks_mut(together) {
+        layouts.push(prepare_together(cluster, producer, spec, sides, &mut guard).await?);
+    }
+    Ok(Changelogs { layouts, guard: Some(Arc::new(guard)) })
+}
+
+async fn prepare_together(
+    cluster: &Cluster,
+    producer: &Producer,
+    spec: &Spec,
+    sides: &mut [&Topics],
+    guard: &mut Guard,
+) -> Result<Layout, Error> {
     let group = &spec.source.group;
     let names: Vec<&str> = spec.source.stores.iter().map(|store| &*store.rules.name).collect();
-    let mut sides: Vec<_> = sides.values().collect();
-    let first = stores::first_source(cluster, &Layout { sources: &sides, stores: &names }).await?;
+    let first = stores::first_source(cluster, &stores::Layout { sources: sides, stores: &names }).await?;
     sides[..=first].rotate_right(1);
-    let layout = Layout { sources: &sides, stores: &names };
-    for warning in stores::survey(cluster, &layout, cluster.settings().create_topics).await?.admit(cluster)? {
+    let wanted = stores::Layout { sources: sides, stores: &names };
+    for warning in stores::survey(cluster, &wanted, cluster.settings().create_topics).await?.admit(cluster)? {
         tracing::warn!(group, "{warning}");
     }
 
-    let mut guard =
-        Guard { group: group.clone(), sources: Vec::new(), changelogs: Vec::new(), trouble: watch::Sender::new(None) };
-    let mut sites = Vec::new();
-    for name in names.iter().map(|store| changelog_name(sides[0].source(), group, store)) {
+    let open = async |name: String| {
         require(cluster, &name, &[Access::Read, Access::Write]).await?;
-        let topic = cluster.topic(&name).await?;
-        sites.push(Site { destination: producer.topic(&name).await?, id: topic.id });
+        Ok::<_, Error>((cluster.topic(&name).await?, producer.topic(&name).await?))
+    };
+    let mut layout = Layout { sources: Vec::new(), partitions: usize::MAX, sites: Vec::new(), deferred: None };
+    for store in &names {
+        let (topic, destination) = open(changelog_name(sides[0].source(), group, store)).await?;
+        layout.sites.push(Site { destination, id: topic.id });
+        layout.partitions = layout.partitions.min(topic.partitions.len());
         guard.changelogs.push(topic);
     }
-    for topics in &sides {
-        guard.sources.push(cluster.topic(topics.source()).await?);
+    if spec.has_blocked_store() {
+        layout.deferred = Some(open(deferred_name(sides[0].source(), group)).await?.1);
     }
-    let partitions = guard.changelogs[0].partitions.len();
-    if guard.sources.iter().any(|source| source.partitions.len() != partitions) {
-        return Err(Error::config("a source has gained partitions during the start; start again to see the remedy"));
+    for topics in &*sides {
+        let source = cluster.topic(topics.source()).await?;
+        if source.partitions.len() > layout.partitions {
+            return Err(Error::config(
+                "a source has gained partitions during the start; start again to see the remedy",
+            ));
+        }
+        layout.sources.push(source.name.clone());
+        guard.sources.push(source);
     }
-    let sources = guard.sources.iter().map(|topic| topic.name.clone()).collect();
-    Ok(Changelogs { sources, partitions, sites, guard: Some(Arc::new(guard)) })
+    Ok(layout)
 }
 
 pub(super) async fn check_tables(cluster: &Cluster, spec: &Spec) -> Result<(), Error> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use klamm_client::admin::{At, list_offsets};
+use klamm_client::admin::{At, delete_records, list_offsets};
 use klamm_client::cluster::{Cluster, Topic};
 use klamm_client::fetch::{Control, Event, Feed, Fetcher};
 use klamm_client::group::Member;
@@ -41,6 +41,14 @@ impl Logs for KafkaLogs {
 
     fn ends<'a>(&'a self, partitions: &'a [TopicPartition]) -> BoxFuture<'a, klamm_client::error::Result<Vec<i64>>> {
         Box::pin(list_offsets(&self.cluster, partitions, At::HighWatermark))
+    }
+
+    fn trim<'a>(
+        &'a self,
+        partition: &'a TopicPartition,
+        before: i64,
+    ) -> BoxFuture<'a, klamm_client::error::Result<()>> {
+        Box::pin(delete_records(&self.cluster, partition, before))
     }
 
     fn topic(&self, name: &str) -> Option<Arc<Topic>> {

@@ -8,7 +8,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use klamm_client::admin::{Access, require};
 use klamm_client::budget::Budget;
-use klamm_client::cluster::Cluster;
+use klamm_client::cluster::{Cluster, Topic};
 use klamm_client::config::{OffsetReset, Settings};
 use klamm_client::fetch::Fetcher;
 use klamm_client::partition::TopicPartition;
@@ -35,18 +35,21 @@ use crate::spec::{SideTopics, Spec};
 use crate::throttle::Throttle;
 use crate::{Config, Error, ErrorKind, panics};
 
-pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
+pub(crate) async fn start(mut spec: Spec, config: Config) -> Result<Handle, Error> {
     let registry = registry(&config)?;
     let mut sides = spec.check(registry.is_some())?;
     check_settings(&spec, config.settings())?;
     let config = changelogs::assign_together(&spec, config)?;
     let cluster = Cluster::connect(&config).await?;
     let group = spec.source.group.clone();
+    let listed = cluster.all_topics().await?;
+    changelogs::find_blocked(&mut spec, &listed)?;
+    check_settings(&spec, config.settings())?;
     let budget = if spec.exactly_once { Budget::for_transactions } else { Budget::new }(config.settings().buffer_bytes);
     let fetcher = Fetcher::new(&cluster, &budget)?;
     let producer = Producer::new(&cluster, &budget)?;
 
-    find_retired(&cluster, &spec, &mut sides).await;
+    find_retired(&cluster, &spec, &listed, &mut sides).await;
     let mut sources = BTreeMap::new();
     for (name, topics) in &sides {
         sources.insert(name.clone(), Arc::new(prepare(&cluster, &producer, &group, name, topics).await?));
@@ -108,7 +111,7 @@ pub(crate) async fn start(spec: Spec, config: Config) -> Result<Handle, Error> {
 }
 
 fn check_settings(spec: &Spec, settings: &Settings) -> Result<(), Error> {
-    match spec.exactly_once {
+    match spec.exactly_once || spec.keeps_key_order {
         true if !settings.read_committed => Err(Error::config(
             "`exactly_once` would commit what others have aborted under isolation.level=read_uncommitted; remove that",
         )),
@@ -186,12 +189,8 @@ pub(crate) fn registry(config: &Config) -> Result<Option<Registry>, Error> {
 }
 
 /// Adds the parked topics of delays that the parking lot once had, so that their records are not stranded.
-async fn find_retired(cluster: &Cluster, spec: &Spec, sides: &mut SideTopics) {
+async fn find_retired(cluster: &Cluster, spec: &Spec, listed: &[Arc<Topic>], sides: &mut SideTopics) {
     let group = &spec.source.group;
-    let listed = cluster.all_topics().await.unwrap_or_else(|error| {
-        tracing::warn!(group, %error, "could not look for parked topics of earlier delays");
-        Vec::new()
-    });
     for topic in listed.iter().filter(|topic| !spec.source.topics.contains(&topic.name)) {
         let retired = sides.values_mut().find_map(|topics| Some((topics.retired_delay(&topic.name)?, topics)));
         let Some((delay, topics)) = retired else { continue };

@@ -73,7 +73,11 @@ impl<'a> Supervisor<'a> {
             context,
             kafka,
             control,
-            assigner: Assigner::new(&kafka.cluster, sources, &context.state.changelogs.sources),
+            assigner: Assigner::new(
+                &kafka.cluster,
+                sources,
+                context.state.changelogs.layouts.first().map_or(&[], |it| &it.sources),
+            ),
             workers,
             tenures: BTreeMap::new(),
             slots: BTreeMap::new(),

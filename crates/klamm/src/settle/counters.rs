@@ -23,6 +23,7 @@ pub(crate) struct Counters {
     pub refused: Counter,
     pub dropped: Counter,
     pub parked: Counter,
+    pub deferred: Counter,
     pub expired: Counter,
     dead_letters: Mutex<BTreeMap<&'static str, Letters>>,
 }

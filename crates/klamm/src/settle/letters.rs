@@ -1,10 +1,10 @@
-//! Writes one feed's dead letters, parked copies and ledger entries.
+//! Writes one feed's dead letters, parked and deferred copies, and ledger entries.
 
 use std::fmt::Display;
 
 use klamm_client::env::Env;
 use klamm_client::produce::Destination;
-use klamm_dlq::{Cause, Origin, Reason, RecordBuilder};
+use klamm_dlq::{Cause, Follower, Origin, Reason, RecordBuilder};
 use parking_lot::Mutex;
 
 use super::Counters;
@@ -53,6 +53,7 @@ impl<'a> Letters<'a> {
         let (reason, parked) = match fate {
             Fate::DeadLetter(reason) => (reason, None),
             Fate::Parked(delay) => (Reason::Exhausted, self.source.topics.parked().get(delay)),
+            Fate::Deferred => return,
         };
         let cause = Cause {
             reason,
@@ -87,6 +88,24 @@ impl<'a> Letters<'a> {
                 last_resort::report(format_args!("offset {offset} of {partition} went to {dlq}: {reason}: {error:?}"));
             }
         }
+    }
+
+    pub(super) fn defer(&self, input: &Input, topic: &Destination, partition: i32, follower: Follower) {
+        let record = input.meta.raw();
+        let place = input.meta.place();
+        let origin = Origin::of(record, place.topic.clone(), place.topic_id, place.partition);
+        let mut builder = self.builder.lock();
+        let copy = builder.defer(record, &origin, input.envelope.as_deref(), follower, self.env.now_ms());
+        self.outbox.letters.send(
+            topic,
+            Follower::partition(partition, Follower::lane(follower.number)),
+            copy,
+            input.offset,
+        );
+    }
+
+    pub(super) fn describe(&self, fault: &Fault) -> String {
+        fault.describe(self.spec.redact_errors)
     }
 
     /// Closes the letter that a copy was made from.

@@ -1,4 +1,4 @@
-//! The one place where a record ends: handled, dropped, dead-lettered or parked.
+//! The one place where a record ends: handled, dropped, dead-lettered, parked or deferred.
 //!
 //! What it writes goes to the outbox before the position moves past it.
 
@@ -11,6 +11,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use klamm_client::env::Env;
+use klamm_dlq::Reason;
+use klamm_dlq::stores::BlockCause;
 use parking_lot::Mutex;
 
 pub(crate) use self::counters::Counters;
@@ -21,6 +23,7 @@ use crate::effects::Effects;
 use crate::fault::Fault;
 use crate::holds::{CLOSING, Closed, Holds, NO_CALL};
 use crate::input::Input;
+use crate::keys::{Keys, Verdict};
 use crate::policy::Fate;
 use crate::state::Stores;
 
@@ -31,6 +34,8 @@ pub(crate) enum End<'a> {
     /// Its steps gave nothing to the ending. They may have changed state.
     Dropped(&'a mut Effects),
     Failed(Fate, &'a Fault),
+    /// It has not run, since its key is blocked.
+    Waits(&'a mut Effects),
 }
 
 pub(crate) struct Settler<'a> {
@@ -42,6 +47,9 @@ pub(crate) struct Settler<'a> {
     /// The partition's stores, and the index of the feed's source topic among those that share them.
     pub stores: Option<&'a Stores>,
     pub source: usize,
+    /// The outbox of that source's own feed.
+    pub source_outbox: &'a Outbox,
+    pub keys: Option<&'a Keys>,
     /// Whether records settle in any order.
     pub is_keyed: bool,
     pub letters: Letters<'a>,
@@ -89,17 +97,44 @@ impl Settler<'_> {
             End::Handled(effects) | End::Dropped(effects) => {
                 let origin = (input.meta.slot.offset, input.meta.place().redrives);
                 self.succeed(input.offset, origin, effects, is_handled);
+                self.tell_key(input, if is_handled { Verdict::Handled } else { Verdict::Passed });
                 if input.envelope.is_some() {
                     Box::pin(self.close_copy(input)).await?;
                 }
             }
             End::Failed(fate, fault) => self.fail(input, fate, fault).await?,
+            End::Waits(effects) => {
+                effects.apply_changes(i64::MIN);
+                // A timer stays set, and a follower stays where it is.
+                if input.timer.is_some() || input.release.is_some() {
+                    return Ok(());
+                }
+                self.tell_key(input, Verdict::Waits);
+                self.letters.mark_unparked(input.offset);
+            }
         }
         if let (Some(stores), Some(timer)) = (self.stores, &input.timer) {
             stores.shards[timer.store].fired(timer);
         }
-        self.pass(input.offset);
+        self.pass(if input.release.is_some() { -1 } else { input.offset });
         Ok(())
+    }
+
+    /// Settles a record of the source topic whose key is blocked.
+    pub fn defer_at_once(&self, input: &Input) {
+        self.tell_key(input, Verdict::Waits);
+        self.pass(input.offset);
+    }
+
+    /// Changes the block of the record's key, and defers the record if that is what comes of it.
+    #[inline]
+    fn tell_key(&self, input: &Input, verdict: Verdict<'_>) {
+        if let Some((keys, stores)) = self.keys.zip(self.stores)
+            && let Some(follower) = keys.settle(input, verdict)
+        {
+            self.letters.defer(input, &keys.deferred, stores.setting.partition, follower);
+            self.count(input.offset, Outcome::Deferred);
+        }
     }
 
     /// Ends a record anew that had been handled, since the broker refuses its output.
@@ -174,8 +209,7 @@ impl Settler<'_> {
     #[inline]
     fn succeed(&self, offset: i64, origin: (i64, u32), effects: &mut Effects, mut is_handled: bool) {
         if let Some(checkpoints) = &self.outbox.checkpoints {
-            let may_be_early = self.is_keyed && self.outbox.assigned.role == Role::Source;
-            let settled = effects.apply_changes(if may_be_early { self.outbox.passed() } else { i64::MAX });
+            let settled = effects.apply_changes(if self.is_keyed { self.source_outbox.passed() } else { i64::MAX });
             is_handled |= settled.is_counted;
             if settled.is_large {
                 checkpoints.ask();
@@ -204,6 +238,7 @@ impl Settler<'_> {
             Outcome::Handled => self.counters.handled.add(1),
             Outcome::Dropped => self.counters.dropped.add(1),
             Outcome::Parked => self.counters.parked.add(1),
+            Outcome::Deferred => self.counters.deferred.add(1),
             // These are counted by their cause, as they are written.
             Outcome::DeadLetter(..) => {}
         }
@@ -242,10 +277,21 @@ impl Settler<'_> {
     }
 
     fn write_letter(&self, input: &Input, fate: Fate, fault: &Fault) {
+        let (outcome, cause, reason) = match (fate, fault) {
+            (Fate::DeadLetter(reason), _) => (Outcome::DeadLetter(reason, fault), BlockCause::Letter, reason.as_str()),
+            (_, Fault::ForKey(failure)) => {
+                let error = &self.letters.describe(fault);
+                return self
+                    .tell_key(input, Verdict::Refused { error, tenant: failure.tenant(), wait: failure.delay() });
+            }
+            _ => (Outcome::Parked, BlockCause::Parked, "not ready"),
+        };
         self.letters.write(input, fate, fault, self.counters);
-        let outcome =
-            if let Fate::DeadLetter(reason) = fate { Outcome::DeadLetter(reason, fault) } else { Outcome::Parked };
         self.count(input.offset, outcome);
+        // No redrive cures a late record, so its key would wait for nothing.
+        let passes =
+            fate == Fate::DeadLetter(Reason::Late) || matches!(fault, Fault::Failure(it) if it.lets_key_pass());
+        self.tell_key(input, if passes { Verdict::Passed } else { Verdict::Blocks(cause, reason) });
     }
 
     /// Waits until a marker cannot outlast these writes. In a transaction it never can.

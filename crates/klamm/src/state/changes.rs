@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hashbrown::HashTable;
 use klamm_client::batch::{Headers, RecordRef};
+use klamm_dlq::stores::Kind;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::entries::{Entry, Key, NEVER, spread};
@@ -96,15 +97,19 @@ impl<V> Changes<V> {
         self.shard.head.setting.partition
     }
 
+    /// For the record with this key.
     #[inline]
-    pub fn open(&self) -> Open<'_, V> {
+    pub fn open(&self, key: Option<&[u8]>) -> Open<'_, V> {
         let pending = self.pending.lock();
+        let inner = self.shard.inner.lock();
+        let frozen = key.filter(|_| !inner.frozen.is_empty()).and_then(|key| inner.frozen.get(key));
         Open {
             head: &self.shard.head,
             source: self.source,
             owner: self.owner(),
             pending,
-            inner: self.shard.inner.lock(),
+            frozen: frozen.map(|frozen| frozen.closed),
+            inner,
         }
     }
 
@@ -217,6 +222,8 @@ pub(crate) struct Open<'a, V> {
     head: &'a Head,
     source: usize,
     owner: usize,
+    /// If the record's key is blocked, the time up to which its windows have closed.
+    frozen: Option<i64>,
     pending: MutexGuard<'a, Pending<V>>,
     inner: MutexGuard<'a, Inner<V>>,
 }
@@ -226,7 +233,8 @@ impl<V> Open<'_, V> {
     #[inline]
     pub fn claim(&mut self, key: &[u8]) -> Result<u32, Setback> {
         let hash = self.inner.entries.hash(key);
-        if self.head.setting.is_concurrent {
+        let Head { setting, rules, .. } = self.head;
+        if setting.is_concurrent || (setting.has_probes && rules.kind == Kind::Seen) {
             match self.inner.claims.get(&hash) {
                 Some(owner) if *owner == self.owner => {}
                 Some(_) => return Err(Setback::Busy),
@@ -264,7 +272,8 @@ impl<V> Open<'_, V> {
     pub fn get(&self, hash: u32, key: &[u8], time: i64) -> Option<&Entry<V>> {
         let changed = self.pending.latest(hash).find(|change| *change.key == *key).map(|change| &change.entry);
         let entry = changed.or_else(|| self.inner.entries.get(hash, key))?;
-        let has_expired = self.head.has_expired(entry, time, self.head.setting.clock.load(Relaxed));
+        let clock = if self.frozen.is_some() { i64::MIN } else { self.head.setting.clock.load(Relaxed) };
+        let has_expired = self.head.has_expired(entry, time, clock);
         (!entry.is_empty() && !has_expired).then_some(entry)
     }
 
@@ -298,8 +307,9 @@ impl<V> Open<'_, V> {
     #[inline]
     pub fn closed(&mut self) -> i64 {
         let Pending { observed, ahead, .. } = &mut *self.pending;
-        if observed.is_empty() {
-            return self.inner.watermark.closed();
+        // Where attempts run side by side, an earlier record may have yet to come.
+        if observed.is_empty() || self.frozen.is_some() || self.head.setting.is_concurrent {
+            return self.frozen.unwrap_or(self.inner.watermark.closed());
         }
         let (watermark, counted) = ahead.get_or_insert_with(|| (self.inner.watermark.clone(), 0));
         observed.range(*counted..).for_each(|(offset, time)| watermark.observe(self.source, *offset, *time, NEVER));

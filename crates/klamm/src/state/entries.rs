@@ -151,10 +151,42 @@ impl<V> Entries<V> {
             None => self.insert(hash, key),
         };
         self.replace(number, Entry { written: NEVER, ..entry });
+        self.mark_dirty(number);
+    }
+
+    /// A key's value, to change in place.
+    pub fn edit(&mut self, key: &[u8]) -> Option<&mut V> {
+        let number = self.find(self.hash(key), key)?;
+        self.mark_dirty(number);
+        self.slot_mut(number).entry.value.as_mut()
+    }
+
+    /// Keeps timers from being [due](Self::due), so that the first `most` which are have keys that `suspends` does not
+    /// take. That is shown each key with its slot.
+    pub fn suspend(&mut self, time: i64, most: usize, mut suspends: impl FnMut(&[u8], u32) -> bool) {
+        let due =
+            self.timers.range(..=(time, u32::MAX)).map(|timer| (*timer, suspends(&self.slot(timer.1).key, timer.1)));
+        let mut others = 0;
+        let early = due.take_while(|(_, is_suspended)| {
+            others += usize::from(!is_suspended);
+            others < most
+        });
+        let suspended: Vec<_> = early.filter(|(_, is_suspended)| *is_suspended).collect();
+        suspended.iter().for_each(|(timer, _)| _ = self.timers.remove(timer));
+    }
+
+    /// Lets the timer in this slot be due again.
+    pub fn resume(&mut self, number: u32) {
+        let wake = self.slot(number).entry.wake;
+        self.timers.extend((wake != NEVER).then_some((wake, number)));
+    }
+
+    #[inline]
+    fn mark_dirty(&mut self, number: u32) {
         let slot = self.slot_mut(number);
         if !std::mem::replace(&mut slot.is_dirty, true) {
             let known = slot.encoded as usize;
-            self.dirty_bytes += key.len() + if known > 0 { known } else { self.encoded_bytes / self.index.len() };
+            self.dirty_bytes += slot.key.len() + if known > 0 { known } else { self.encoded_bytes / self.index.len() };
             self.dirty.push_back(number);
         }
     }

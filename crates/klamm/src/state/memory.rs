@@ -43,6 +43,15 @@ impl Share {
         self.bytes.load(Relaxed)
     }
 
+    /// What all shares take together.
+    pub fn all(&self) -> usize {
+        self.memory.used()
+    }
+
+    pub fn limit(&self) -> usize {
+        self.memory.limit
+    }
+
     pub fn set(&self, bytes: usize) {
         self.memory.used.fetch_add(bytes.wrapping_sub(self.bytes.swap(bytes, Relaxed)), Relaxed);
     }

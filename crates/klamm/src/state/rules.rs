@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use klamm_client::env::Env;
 use klamm_client::produce::Destination;
-use klamm_dlq::stores::Kind;
+use klamm_dlq::stores::{Kind, split_window_key};
 use klamm_schema::Registry;
 use tokio::sync::Notify;
 use uuid::Uuid;
@@ -28,6 +28,11 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
+    /// The key of the records that one of its keys belongs to.
+    pub fn record_key<'a>(&self, key: &'a [u8]) -> &'a [u8] {
+        split_window_key(key).filter(|_| self.kind.has_windows()).map_or(key, |(key, ..)| key)
+    }
+
     /// Whether anything happens to it as time passes.
     pub fn needs_clock(&self) -> bool {
         self.has_timers || self.expiry.is_some() || self.kind.has_windows()
@@ -51,6 +56,8 @@ pub(crate) struct Setting {
     pub memory: Arc<Memory>,
     /// Whether attempts can run side by side, and so must claim the keys that they read.
     pub is_concurrent: bool,
+    /// Whether those of blocked keys can run beside the others, with which they share only `dedup`'s ids.
+    pub has_probes: bool,
     /// Whether each attempt encodes what it sets, to find the record whose value cannot be stored.
     pub checks_values: bool,
     /// Changes of about this many bytes are written without waiting for the next commit.

@@ -14,14 +14,10 @@ use super::codec::{Codec, Format};
 use super::entries::{Entries, Entry, Key, NEVER};
 use super::memory::Share;
 use super::rules::{Rules, Setting, Site};
-use super::timer::Timer;
 use super::watermark::Watermark;
 use crate::fault::Fault;
-use crate::record::{Meta, Place};
 use crate::setback::Setback;
 
-/// A walk over the entries lets records run after this many.
-const STRIDE: usize = 4096;
 /// A snapshot's batches are about this large.
 const DUMP_BYTES: usize = 1 << 20;
 /// About what it takes to remember that a key's value does not fit.
@@ -47,8 +43,17 @@ pub(super) struct Inner<V> {
     pub watermark: Watermark,
     /// The hashes of the keys that attempts are at, each with its attempt.
     pub claims: HashMap<u32, usize, hashbrown::DefaultHashBuilder>,
+    /// The record keys that are blocked. Time stands still for them.
+    pub frozen: hashbrown::HashMap<Key, Frozen>,
     /// During a restore, the keys whose latest value cannot be read. A later record may yet replace it.
     unfit: BTreeMap<Key, Fault>,
+}
+
+pub(super) struct Frozen {
+    /// The time up to which its windows have closed.
+    pub closed: i64,
+    /// The slots of its timers that have come due meanwhile.
+    pub suspended: Vec<u32>,
 }
 
 impl Head {
@@ -79,6 +84,7 @@ impl<V> Shard<V> {
             codec: Codec::new(format, rules, site, setting.registry.clone()),
             watermark: Watermark::new(rules.length, rules.grace, setting.sources, None),
             claims: HashMap::default(),
+            frozen: Default::default(),
             unfit: BTreeMap::new(),
         };
         let bytes = setting.memory.share();
@@ -197,87 +203,5 @@ impl<V> Saving for Shard<V> {
 
     fn times(&self) -> Option<Times> {
         self.head.rules.kind.has_windows().then(|| self.inner.lock().watermark.times())
-    }
-}
-
-/// What time does to a shard.
-pub(crate) trait Timing {
-    /// Takes each source's position, and a time at which it had been read to its end. It says whether windows closed.
-    fn tick(&self, passed: &[i64], caught_up: &[Option<i64>], now_ms: i64) -> bool;
-
-    /// Up to `most` timers that are due, the earliest first.
-    fn due(&self, store: usize, most: usize) -> Vec<Timer>;
-
-    fn is_set(&self, timer: &Timer) -> bool;
-
-    /// The record that stands for it, unless it is no longer set.
-    fn record(&self, timer: &Timer, place: &Place) -> Result<Option<Meta>, Setback>;
-
-    /// That record has settled, in whatever way.
-    fn fired(&self, timer: &Timer);
-
-    /// Removes what has expired in some slots, from `first` on. It says how many, and where to go on.
-    fn sweep(&self, first: u32) -> (usize, Option<u32>);
-}
-
-impl<V> Timing for Shard<V> {
-    fn tick(&self, passed: &[i64], caught_up: &[Option<i64>], now_ms: i64) -> bool {
-        let Rules { kind, grace, close_when_idle, .. } = self.head.rules;
-        if !kind.has_windows() {
-            return false;
-        }
-        let Inner { entries, watermark, .. } = &mut *self.inner.lock();
-        let before = watermark.times();
-        passed.iter().enumerate().for_each(|(source, passed)| watermark.pass(source, *passed));
-        // Time moves only as far as it must, since older records may yet come for the windows after these.
-        if let Some(idle) = close_when_idle
-            && let Some(at) = watermark.look_for_idle(caught_up, idle.as_millis().try_into().unwrap_or(NEVER), now_ms)
-            && let Some((_, last)) = entries.due(at.saturating_sub(grace)).next_back()
-        {
-            watermark.close(last.wake);
-        }
-        watermark.times() != before
-    }
-
-    fn due(&self, store: usize, most: usize) -> Vec<Timer> {
-        let inner = self.inner.lock();
-        let due = inner.entries.due(self.now(&inner)).take(most);
-        due.map(|(key, entry)| Timer { store, key: key.clone(), due: entry.wake }).collect()
-    }
-
-    fn is_set(&self, Timer { key, due, .. }: &Timer) -> bool {
-        let entries = &self.inner.lock().entries;
-        entries.get(entries.hash(key), key).is_some_and(|entry| entry.wake == *due)
-    }
-
-    fn record(&self, timer: &Timer, place: &Place) -> Result<Option<Meta>, Setback> {
-        let Inner { entries, codec, .. } = &mut *self.inner.lock();
-        let rules = &self.head.rules;
-        let entry = entries.get(entries.hash(&timer.key), &timer.key).filter(|entry| entry.wake == timer.due);
-        let Some(entry) = entry else { return Ok(None) };
-        let mut headers = HeaderBuf::default();
-        let mut value = None;
-        if let Some(window) = entry.value.as_ref().filter(|_| rules.kind.has_windows()) {
-            let encoded = codec.encode_value(window)?;
-            encoded.headers().for_each(|(name, value)| headers.push(name, value));
-            value = encoded.value();
-        }
-        Ok(Some(timer.record(rules, value, headers, place)))
-    }
-
-    fn fired(&self, timer: &Timer) {
-        self.inner.lock().entries.disarm(&timer.key, timer.due, self.head.rules.kind.has_windows());
-    }
-
-    fn sweep(&self, first: u32) -> (usize, Option<u32>) {
-        let entries = &mut self.inner.lock().entries;
-        let clock = self.head.setting.clock.load(Relaxed);
-        let mut walk = entries.from(first);
-        let expired = walk.by_ref().take(STRIDE).filter(|(_, _, entry)| self.head.has_expired(entry, i64::MIN, clock));
-        let expired: Vec<Key> = expired.map(|(_, key, _)| key.clone()).collect();
-        let next = walk.next().map(|(slot, ..)| slot);
-        drop(walk);
-        expired.iter().for_each(|key| entries.put(entries.hash(key), key, Entry::EMPTY));
-        (expired.len(), next)
     }
 }

@@ -8,8 +8,9 @@ use std::sync::atomic::Ordering::Acquire;
 
 use super::changes::{AnyChanges, Changes};
 use super::rules::Setting;
-use super::shard::{Head, Restoring, Saving, Shard, Timing};
+use super::shard::{Head, Restoring, Saving, Shard};
 use super::timer::Timer;
+use super::timing::Timing;
 
 pub(crate) trait AnyShard: Restoring + Saving + Timing + Any + Send + Sync {
     fn head(&self) -> &Head;
@@ -44,6 +45,12 @@ impl Stores {
     pub fn due(&self, most: usize) -> Vec<Timer> {
         let mut due = self.shards.iter().enumerate().map(|(store, shard)| shard.due(store, most));
         due.find(|timers| !timers.is_empty()).unwrap_or_default()
+    }
+
+    /// A timer of this record key that is set for this time or earlier.
+    pub fn due_for(&self, key: &[u8], time: i64) -> Option<Timer> {
+        let due = self.shards.iter().enumerate().filter_map(|(store, shard)| shard.due_for(store, key, time));
+        due.min_by_key(|timer| timer.due)
     }
 
     pub fn needs_clock(&self) -> bool {

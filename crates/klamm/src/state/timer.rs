@@ -30,11 +30,6 @@ pub(crate) struct TimerHeader<'a> {
 }
 
 impl Timer {
-    /// The key of the records that set it.
-    pub fn record_key(&self, rules: &Rules) -> &[u8] {
-        split_window_key(&self.key).filter(|_| rules.kind.has_windows()).map_or(&self.key, |(key, ..)| key)
-    }
-
     pub(super) fn record(&self, rules: &Rules, value: Option<&[u8]>, mut headers: HeaderBuf, place: &Place) -> Meta {
         let name = &rules.name;
         let (text, timestamp) = match split_window_key(&self.key).filter(|_| rules.kind.has_windows()) {
@@ -46,7 +41,7 @@ impl Timer {
         let id = Uuid::new_v5(&Uuid::from_u64_pair(0, self.due as u64), &[name.as_bytes(), b" ", &self.key].concat());
         // Small enough for any reader of JSON.
         let offset = -1 - (id.as_u64_pair().1 & ((1 << 52) - 1)) as i64;
-        let key = Some(self.record_key(rules));
+        let key = Some(rules.record_key(&self.key));
         let headers = headers.as_headers();
         Meta::owned(RecordRef { offset, timestamp, append_time: false, key, value, headers }, place.clone())
     }

@@ -44,10 +44,6 @@ pub(crate) struct Runner<'a> {
     span: Option<Span>,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("no answer within the time-out of {0:?}")]
-struct TimedOut(Duration);
-
 impl<'a> Runner<'a> {
     pub fn new(
         executor: Box<dyn Executor>,
@@ -138,7 +134,7 @@ impl<'a> Runner<'a> {
     pub async fn finish(&mut self) -> Result<(), Setback> {
         let limit = self.timeout;
         let answer = tokio::time::timeout(limit, poll_fn(|cx| self.enter(|executor, _| executor.poll(cx))?)).await;
-        answer.unwrap_or_else(|_| Err(Failure::overloaded(TimedOut(limit)).into()))
+        answer.unwrap_or_else(|_| Err(Failure::timed_out(limit).into()))
     }
 
     #[inline]

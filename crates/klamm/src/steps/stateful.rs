@@ -39,7 +39,7 @@ pub(crate) fn with_state<V, U>(
     step: impl FnOnce(&mut State<'_, V>) -> Result<U, Failure>,
 ) -> Result<U, Setback> {
     let key = key_of(changes, meta)?;
-    let mut store = changes.open();
+    let mut store = changes.open(Some(key));
     let hash = store.claim(key)?;
     let time = store.time_of(meta.raw().timestamp);
     let stored = store.get(hash, key, time);
@@ -60,7 +60,7 @@ pub(crate) fn is_new(changes: &Changes<Key>, meta: &Meta, id: &impl Serialize) -
     check_partition(changes, meta)?;
     let id = serde_json::to_vec(id).map_err(|error| refusal(format!("its id cannot be written as JSON: {error}")))?;
     let record = meta.raw();
-    let mut store = changes.open();
+    let mut store = changes.open(record.key);
     let hash = store.claim(&id)?;
     let time = store.time_of(record.timestamp);
     if store.get(hash, &id, time).is_some() {

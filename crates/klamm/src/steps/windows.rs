@@ -35,7 +35,7 @@ impl<M, F> Folding<M, F> {
         if !(0..=Span::LATEST).contains(&time) {
             return Err(refusal(format!("its time is {time}, which puts it in no window")));
         }
-        let mut store = changes.open();
+        let mut store = changes.open(Some(key));
         let closed = store.closed();
         let mut add = |store: &mut Open<'_, V>, Target { start, end, closes, mut value }: Target<V>, number| {
             (self.fold)(&mut value, record)?;
@@ -116,7 +116,7 @@ impl<M, F> Folding<M, F> {
 pub(crate) fn final_result<V>(changes: &Changes<V>, meta: Meta, out: &mut Items<Window<V>>) -> Result<(), Setback> {
     let window = TimerHeader::of(&meta).and_then(|timer| timer.window);
     let (start, end) = window.ok_or_else(|| refusal("it is a timer, and its store now holds windows".to_owned()))?;
-    let value = changes.open().decode(meta.raw())?;
+    let value = changes.open(None).decode(meta.raw())?;
     out.extend(value.map(|value| Record::from_parts(Window { start, end, value, is_final: true }, meta)));
     Ok(())
 }

@@ -10,17 +10,19 @@ use klamm_client::error::Result;
 use klamm_client::partition::TopicPartition;
 use klamm_client::produce::{Destination, Outgoing};
 use klamm_client::watch;
+use klamm_dlq::Follower;
 use parking_lot::Mutex;
 
 use super::outcome::Outcome;
+use super::script::Script;
 use crate::Record;
 use crate::commit::{self, Cut, Queue, Sink};
 use crate::record::{Meta, Place};
 
 type Output = Vec<Record<Option<Vec<u8>>>>;
 
-#[derive(Default)]
 pub(super) struct Journal {
+    script: Script,
     redacts: bool,
     outcomes: Mutex<BTreeMap<(TopicPartition, i64), Outcome>>,
     settled: watch::Sender<usize>,
@@ -28,12 +30,15 @@ pub(super) struct Journal {
     output: Arc<Mutex<Output>>,
 }
 
-/// With `None`, it keeps nothing.
-struct Page(Option<Arc<Mutex<Output>>>);
+struct Page(Arc<Mutex<Output>>);
+
+/// It keeps only deferred records, which the pipeline reads again.
+struct Letters(Script);
 
 impl Journal {
-    pub fn new(redacts: bool) -> Self {
-        Self { redacts, ..Self::default() }
+    pub fn new(script: &Script, redacts: bool) -> Self {
+        let (outcomes, settled, timers, output) = Default::default();
+        Self { script: script.clone(), redacts, outcomes, settled, timers, output }
     }
 
     pub async fn until_settled(&self, records: usize) {
@@ -55,11 +60,11 @@ impl Sink for Journal {
     }
 
     fn letters(&self) -> Box<dyn Queue> {
-        Box::new(Page(None))
+        Box::new(Letters(self.script.clone()))
     }
 
     fn output(&self) -> Box<dyn Queue> {
-        Box::new(Page(Some(self.output.clone())))
+        Box::new(Page(self.output.clone()))
     }
 
     fn has_topic(&self, _: &str) -> bool {
@@ -75,6 +80,7 @@ impl Sink for Journal {
             commit::Outcome::Handled => Outcome::Handled,
             commit::Outcome::Dropped => Outcome::Dropped,
             commit::Outcome::Parked => Outcome::Parked,
+            commit::Outcome::Deferred => Outcome::Deferred,
             commit::Outcome::DeadLetter(reason, fault) => {
                 Outcome::DeadLettered { reason: reason.as_str(), error: fault.describe(self.redacts) }
             }
@@ -88,9 +94,28 @@ impl Sink for Journal {
     }
 }
 
+impl Queue for Letters {
+    fn send(
+        &self,
+        topic: &Destination,
+        partition: i32,
+        Outgoing { timestamp, key, value, headers, .. }: Outgoing<'_>,
+        _: i64,
+    ) {
+        if Follower::read(headers).is_some() {
+            let raw = RecordRef { offset: 0, timestamp, append_time: false, key, value, headers };
+            let record = Record::from_parts(value.map(<[u8]>::to_vec), Meta::owned(raw, Place::default()));
+            topic.set_committed_end(
+                partition,
+                self.0.append(&TopicPartition::new(topic.name(), partition), &record) + 1,
+            );
+        }
+    }
+}
+
 impl Queue for Page {
     fn send(&self, topic: &Destination, _: i32, Outgoing { timestamp, key, value, headers, .. }: Outgoing<'_>, _: i64) {
-        let Some(mut output) = self.0.as_ref().map(|output| output.lock()) else { return };
+        let mut output = self.0.lock();
         let raw = RecordRef { offset: output.len() as i64, timestamp, append_time: false, key, value, headers };
         let meta = Meta::owned(raw, Place { topic: topic.name().into(), ..Place::default() });
         output.push(Record::from_parts(value.map(<[u8]>::to_vec), meta));

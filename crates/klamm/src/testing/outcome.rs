@@ -43,6 +43,8 @@ pub enum Outcome {
     },
     /// It went to the parking lot, from where a driver does not bring it back.
     Parked,
+    /// It waits for its key, under [`keep_key_order`](crate::Pipeline::keep_key_order).
+    Deferred,
     /// [`offsets_from`](crate::Pipeline::offsets_from) started its partition after it.
     Passed,
     /// Its partition was held on it, for this reason, when the driver's patience ended.

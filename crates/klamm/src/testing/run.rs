@@ -7,7 +7,7 @@ use std::time::Duration;
 use klamm_client::budget::Budget;
 use klamm_client::partition::{Position, TopicPartition};
 use klamm_client::produce::Destination;
-use klamm_dlq::stores::changelog_name;
+use klamm_dlq::stores::{changelog_name, deferred_name};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
@@ -17,9 +17,9 @@ use super::outcome::{Outcome, Report};
 use super::script::Script;
 use crate::assignment::{Assigned, Role, SourceTopic, Sources};
 use crate::commit::Outbox;
-use crate::partition::{self, Changelogs, Context, Opened, TICK, View};
+use crate::partition::{self, Changelogs, Context, Layout, Opened, TICK, View};
 use crate::runtime::{self, Parts};
-use crate::spec::Spec;
+use crate::spec::{Source, Spec};
 use crate::state::{Site, Stores};
 use crate::{Config, Error, Hold, Record};
 
@@ -45,9 +45,12 @@ pub(super) struct Run {
 
 impl Run {
     pub fn start(mut spec: Spec, config: &Config, acts: &[Act]) -> Result<Self, Error> {
+        let sides = spec.check(true)?;
+        if spec.keeps_key_order {
+            spec.add_blocked_store();
+        }
         // A journal has nothing to abort, and commits by the clock would only slow a test down.
         spec.exactly_once = false;
-        let sides = spec.check(true)?;
         let script = Script::new(spec.source.tables.iter().map(|table| table.topic().clone()));
         let mut partitions = BTreeSet::new();
         for act in acts {
@@ -60,22 +63,17 @@ impl Run {
             }
         }
 
-        let mut changelogs = Changelogs::default();
-        let mut tasks: BTreeSet<_> = partitions.iter().map(|partition| vec![partition.clone()]).collect();
-        if spec.has_state() {
-            let source = &spec.source;
-            let site = |name: &str| Site {
-                destination: Destination::detached(&changelog_name(&source.topics[0], &source.group, name)),
-                id: Uuid::nil(),
-            };
-            changelogs.sites = source.stores.iter().map(|store| site(&store.rules.name)).collect();
-            changelogs.sources = source.topics.clone();
-            let together =
-                |number| source.topics.iter().map(|topic| TopicPartition::new(topic.clone(), number)).collect();
-            tasks = partitions.iter().map(|partition| partition.partition).chain([0]).map(together).collect();
-        }
+        let changelogs = Changelogs { layouts: layouts(&spec), guard: None };
+        let together = |partition: &TopicPartition| match changelogs.of(&partition.topic) {
+            Some(layout) => {
+                layout.sources.iter().map(|it| TopicPartition::new(it.clone(), partition.partition)).collect()
+            }
+            None => vec![partition.clone()],
+        };
+        partitions.extend(spec.has_state().then(|| TopicPartition::new(spec.source.topics[0].clone(), 0)));
+        let tasks: BTreeSet<Vec<_>> = partitions.iter().map(together).collect();
 
-        let journal = Arc::new(Journal::new(spec.redact_errors));
+        let journal = Arc::new(Journal::new(&script, spec.redact_errors));
         let parts = Parts {
             registry: runtime::registry(config)?,
             budget: Budget::new(config.settings().buffer_bytes),
@@ -140,6 +138,10 @@ impl Run {
                 }
             }
         }
+        self.until_settled(places).await;
+        while self.views.values().any(|view| view.keys.as_ref().is_some_and(|keys| keys.is_busy())) {
+            sleep(TICK).await;
+        }
         self.until_quiet(places).await;
     }
 
@@ -194,6 +196,23 @@ impl Run {
         };
         self.context.sides.iter().map(source).collect()
     }
+}
+
+fn layouts(spec: &Spec) -> Vec<Layout> {
+    let Source { group, topics, stores, .. } = &spec.source;
+    let layout = |sources: &[Arc<str>]| {
+        let site = |name: &str| Site {
+            destination: Destination::detached(&changelog_name(&sources[0], group, name)),
+            id: Uuid::nil(),
+        };
+        Layout {
+            sources: sources.to_vec(),
+            partitions: 0,
+            sites: stores.iter().map(|store| site(&store.rules.name)).collect(),
+            deferred: spec.keeps_key_order.then(|| Destination::detached(&deferred_name(&sources[0], group))),
+        }
+    };
+    topics.chunks(if spec.shares_state() { topics.len() } else { 1 }).filter(|_| spec.has_state()).map(layout).collect()
 }
 
 fn partition_of(spec: &Spec, record: &Record<Option<Vec<u8>>>) -> TopicPartition {

@@ -86,7 +86,7 @@ impl Logs for Script {
     }
 
     fn read(&self, partition: &TopicPartition, _: Uuid, from: i64, _: Option<i64>) -> Box<dyn Log> {
-        self.reading(partition, from, Some(0))
+        self.reading(partition, from, self.is_table(&partition.topic).then_some(0))
     }
 
     fn ends<'a>(&'a self, partitions: &'a [TopicPartition]) -> BoxFuture<'a, klamm_client::error::Result<Vec<i64>>> {
@@ -95,6 +95,10 @@ impl Logs for Script {
 
     fn ended_before(&self, partition: &TopicPartition, _: Option<Control>, offset: i64) -> Option<Instant> {
         (offset >= self.end(partition)).then(Instant::now)
+    }
+
+    fn trim(&self, _: &TopicPartition, _: i64) -> BoxFuture<'_, klamm_client::error::Result<()>> {
+        Box::pin(ready(Ok(())))
     }
 
     fn topic(&self, name: &str) -> Option<Arc<Topic>> {

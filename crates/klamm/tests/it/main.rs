@@ -5,6 +5,7 @@ mod by_key;
 mod children;
 mod downstream;
 mod failures;
+mod keys;
 mod options;
 mod outages;
 mod state;

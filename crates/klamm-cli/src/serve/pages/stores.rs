@@ -4,17 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Form;
 use axum::extract::Path;
-use klamm_dlq::stores::StoredValue;
-use maud::html;
+use klamm_dlq::stores::{BLOCKED, StoredValue};
+use maud::{Markup, html};
 use tokio::task::JoinSet;
 
 use super::frame::Page;
-use super::parts::{SEARCH, icon, line};
+use super::parts::{SEARCH, ago, icon, line};
 use super::problem::{Answer, Problem};
 use crate::file::stored_row;
 use crate::payload::is_key;
+use crate::select::{block_detail, followers, keys, shown_key};
 use crate::serve::query::Fields;
 use crate::serve::state::{Console, Shared};
+use crate::term::count;
 
 const ROWS: usize = 100;
 
@@ -35,7 +37,7 @@ pub async fn list(console: Shared) -> Answer {
             section.card { table.rows {
                 thead { tr { th { "Store" } th { "Topic and group" } } }
                 tbody { @for (stem, stores) in &known { @for store in stores {
-                    tr { td.name { a href={ "/state/" (stem) "/" (store) } { (store) } } td.wide { (stem) } }
+                    tr { td.name { a href={ "/state/" (stem) "/" (store) } { @if store == BLOCKED { "Blocked keys" } @else { (store) } } } td.wide { (stem) } }
                 } } }
             } }
         }
@@ -49,6 +51,9 @@ pub async fn show(console: Shared, Path((stem, store)): Path<(String, String)>, 
     }
     let changelog = format!("{stem}.{store}.changelog");
     let key = fields.exact("key").filter(|key| !key.is_empty());
+    if store == BLOCKED {
+        return blocked_keys(&console, changelog, key).await;
+    }
     let values = read(&console, changelog.clone(), key.map(str::to_owned)).await?;
     let mut payloads = console.payloads();
     let mut rows = Vec::new();
@@ -57,10 +62,7 @@ pub async fn show(console: Shared, Path((stem, store)): Path<(String, String)>, 
     }
     let body = html! {
         header.title { div { h1 { (store) } p.hint { "As committed to " code { (changelog) } "." } } }
-        form.card.confirm method="get" { div.fields {
-            label.long { "Key" input type="search" name="key" value=[key] placeholder="Its text, or 0x and its bytes"; }
-            button { "Look up" }
-        } }
+        (search(key))
         @if rows.is_empty() {
             section.card.blank { (icon(SEARCH)) h2 { @if key.is_some() { "No such key" } @else { "It is empty" } } }
         } @else {
@@ -83,14 +85,61 @@ pub async fn show(console: Shared, Path((stem, store)): Path<(String, String)>, 
     Ok(Page::new(&store, body).under("State", "/state").render(Some(&console)))
 }
 
-/// On another thread, and only for as long as the browser waits.
+async fn blocked_keys(console: &Console, changelog: String, key: Option<&str>) -> Answer {
+    let client = console.queues.client().clone();
+    let all = apart(console, async move { client.changelog_named(changelog).await?.blocked_keys().await }).await?;
+    let chosen: Vec<_> = all.iter().filter(|it| key.is_none_or(|key| is_key(&it.key, key))).collect();
+    let waiting = all.iter().map(|key| key.block.followers()).sum();
+    let body = html! {
+        header.title { div { h1 { "Blocked keys" } p.hint { (keys(all.len())) ", with " (followers(waiting)) "." } } }
+        (search(key))
+        @if chosen.is_empty() {
+            section.card.blank { (icon(SEARCH)) h2 { @if key.is_some() { "That key is not blocked" } @else { "No key is blocked" } } }
+        } @else {
+            section.card {
+                table.rows {
+                    thead { tr { th { "Key" } th { "Cause" } th { "Waits for" } th.right { "Followers" } th.right { "Since" } } }
+                    tbody { @for key in chosen.iter().take(ROWS) { tr {
+                        td.name { code { (line(&shown_key(key))) } }
+                        td { span.badge { (key.block.cause.as_str()) } }
+                        td.wide { (line(&block_detail(key))) }
+                        td.right data-label="Followers" { (count(key.block.followers())) }
+                        td.right { (ago(key.block.since())) }
+                    } } }
+                }
+                @if chosen.len() > ROWS {
+                    footer.hint { "These are the oldest " (ROWS) ". " code { "klamm dlq keys" } " has them all." }
+                }
+            }
+        }
+    };
+    Ok(Page::new("Blocked keys", body).under("State", "/state").render(Some(console)))
+}
+
+fn search(key: Option<&str>) -> Markup {
+    html! {
+        form.card.confirm method="get" { div.fields {
+            label.long { "Key" input type="search" name="key" value=[key] placeholder="Its text, or 0x and its bytes"; }
+            button { "Look up" }
+        } }
+    }
+}
+
 async fn read(console: &Console, changelog: String, key: Option<String>) -> Result<Vec<StoredValue>, Problem> {
     let client = console.queues.client().clone();
-    let read = async move {
+    apart(console, async move {
         let changelog = client.changelog_named(changelog).await?;
         let wanted = move |stored: &[u8]| key.as_ref().is_none_or(|key| is_key(stored, key));
         changelog.read_all(0..changelog.partitions(), wanted, ROWS + 1).await
-    };
+    })
+    .await
+}
+
+/// On another thread, and only for as long as the browser waits.
+async fn apart<T: Send + 'static>(
+    console: &Console,
+    read: impl Future<Output = klamm_dlq::Result<T>> + Send + 'static,
+) -> Result<T, Problem> {
     let mut reading = JoinSet::new();
     reading.spawn_on(read, &console.workers);
     Ok(reading.join_all().await.remove(0)?)

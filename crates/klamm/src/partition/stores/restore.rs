@@ -6,7 +6,7 @@ use std::time::Duration;
 use klamm_client::batch::{Batch, RawBatch};
 use klamm_client::fetch::Event;
 use klamm_client::group::Committed;
-use klamm_dlq::stores::{SourceMark, StoreNote, Times, WITH_STATE, reset_command, short_id, state_words};
+use klamm_dlq::stores::{BLOCKED, SourceMark, StoreNote, Times, WITH_STATE, reset_command, short_id, state_words};
 use tokio::time::{Instant, sleep};
 
 use super::partition::{HeldAll, Partition};
@@ -72,7 +72,11 @@ pub(super) async fn run(partition: &Partition<'_>, found: &[(Option<Committed>, 
             Restore { partition, shard: &**shard, note, held: &mut held, sources: Vec::new(), times: None };
         let is_trusted = is_resumed && restore.note.is_some();
         saved.push(restore.insist(is_trusted).await);
-        if !is_trusted && let Err(why) = restore.check_offsets(found) {
+        // A rewind does no harm to blocked keys.
+        if !is_trusted
+            && *shard.head().rules.name != *BLOCKED
+            && let Err(why) = restore.check_offsets(found)
+        {
             return restore.stop(&why).await;
         }
     }

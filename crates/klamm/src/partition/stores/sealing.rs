@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::partition::{HeldAll, Partition};
 use crate::assignment::Role;
-use crate::holds::{NO_CALL, NO_FETCH, NO_NEW};
+use crate::holds::{NO_CALL, NO_FETCH, NO_LIVE};
 use crate::partition::replay;
 use crate::setback::Setback;
 use crate::state::AnyShard;
@@ -32,18 +32,18 @@ pub(super) async fn keep_sealing(partition: &Partition<'_>) {
         if is_asked && !seal(partition).await {
             return pending().await;
         }
-        // Timers that are due go on, since they are what frees memory.
+        // Timers and redrives go on, since they are what frees memory.
         let may_hold = memory.is_full() && (full.is_some() || partition.stores.bytes() > before);
         if !may_hold {
             full = None;
             continue;
         }
-        let effects = if partition.stores.due(1).is_empty() { NO_FETCH | NO_NEW } else { NO_FETCH };
-        let held = full.get_or_insert_with(|| (HeldAll::default(), effects));
-        if std::mem::replace(&mut held.1, effects) != effects {
-            held.0.end();
-        }
-        held.0.keep(partition.feeds, HoldReason::State, effects, &memory.advice());
+        full.get_or_insert_with(HeldAll::default).keep(
+            partition.sources(),
+            HoldReason::State,
+            NO_FETCH | NO_LIVE,
+            &memory.advice(),
+        );
     }
 }
 
@@ -56,7 +56,7 @@ pub(super) async fn seal(partition: &Partition<'_>) -> bool {
     let detail = format!("{}; its records since the last commit run again", partition.first().describe(&fault));
     held.keep(partition.feeds, HoldReason::State, NO_FETCH | NO_CALL, &detail);
     let setting = &partition.stores.setting;
-    context.state.lessons.lock().entry(setting.partition).or_default().checks_values = true;
+    context.state.lessons.lock().entry(partition.first().view.partition().clone()).or_default().checks_values = true;
     if setting.checks_values {
         sleep(UNSTORABLE_WAIT).await;
     }
@@ -111,7 +111,7 @@ pub(super) async fn undo_refusals(partition: &Partition<'_>) {
     tracing::warn!(partition = %first.view.partition(), error = %refusal.error, "output was refused; its records since the last commit run again");
     if let Some(author) = partition.checkpoints.author(refusal.tag) {
         let mut lessons = first.context.state.lessons.lock();
-        lessons.entry(partition.stores.setting.partition).or_default().refuse(author, refusal.error.to_string());
+        lessons.entry(first.view.partition().clone()).or_default().refuse(author, refusal.error.to_string());
     }
     first.reopen();
     pending().await

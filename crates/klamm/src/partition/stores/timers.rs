@@ -10,12 +10,13 @@ use crate::HoldReason;
 use crate::holds::{CLOSING, Closed, NO_CALL, NO_FETCH};
 use crate::input::Input;
 use crate::partition::attempts::{Attempts, Until};
+use crate::partition::gate::Origin;
 use crate::partition::turns::Turns;
 use crate::partition::{entries, replay};
 use crate::state::Timer;
 
 /// Other tasks run after this many timers, even if their handler never waits.
-const TURN: usize = 256;
+pub(super) const TURN: usize = 256;
 
 /// It returns when the partition closes.
 pub(super) async fn run(partition: &Partition<'_>) {
@@ -40,7 +41,7 @@ async fn keep_firing(partition: &Partition<'_>) -> Result<Infallible, Closed> {
         let mut keys = BTreeSet::new();
         let mut busy = 0;
         for timer in due {
-            let key = Turns::key(Some(timer.record_key(&partition.stores.shards[timer.store].head().rules)));
+            let key = Turns::key(Some(partition.stores.shards[timer.store].head().rules.record_key(&timer.key)));
             // Those of one key must not run side by side.
             if spec.calls_per_partition > 1 && !keys.insert(key) {
                 continue;
@@ -50,6 +51,7 @@ async fn keep_firing(partition: &Partition<'_>) -> Result<Infallible, Closed> {
                 busy += 1;
                 runners.extend((runners.len() < busy).then(|| Attempts::new(feed, batch)));
             }
+            runners[busy - 1].set_origin(Origin::Store);
             runners[busy - 1].key = key;
             runners[busy - 1].push(input);
         }
@@ -63,7 +65,7 @@ async fn keep_firing(partition: &Partition<'_>) -> Result<Infallible, Closed> {
 }
 
 /// `None` if the timer is no longer set.
-async fn input(partition: &Partition<'_>, timer: Timer, key: u64) -> Option<Input> {
+pub(super) async fn input(partition: &Partition<'_>, timer: Timer, key: u64) -> Option<Input> {
     let feed = partition.first();
     // An attempt that found the window open has then settled, and any later one finds it closed.
     drop(feed.turns.take(key).await);
