@@ -20,7 +20,9 @@ async fn start(kafka: &Kafka, source: &str, is_mended: &Arc<AtomicBool>) -> Resu
     let flow = Pipeline::group(GROUP)
         .consume(source, text())
         .validate(move |_| is_mended.load(Relaxed).then_some(()).ok_or("broken"));
-    Ok(flow.for_each(async |_| Ok(())).keep_key_order().spawn(Config::new(kafka.direct())).await?)
+    // The buffers of the default budget would hide what the keys take.
+    let config = Config::new(kafka.direct()).set("klamm.buffer.bytes", 8 << 20)?;
+    Ok(flow.for_each(async |_| Ok(())).keep_key_order().spawn(config).await?)
 }
 
 pub async fn run(kafka: &Kafka, keys: usize) -> Result<()> {

@@ -36,6 +36,10 @@ pub async fn judge(world: &Arc<World>) {
         world.complain("the group did not catch up".to_owned());
         return world.fleet.lock().log_status();
     }
+    for entry in [DLQ, RETRY].into_iter().flat_map(|topic| world.cluster.records(topic)) {
+        let names = ["dlq.action", "dlq.original.offset", "dlq.redrives", "dlq.reason", "dlq.error"];
+        tracing::debug!(key = ?entry.key, says = ?names.map(|name| entry.header_text(name)), "in the ledger");
+    }
     let found = found(world);
     let is_batched = matches!(world.setup.shape, Shape::Batched { .. });
     let (name, expected) = match world.setup.kind {

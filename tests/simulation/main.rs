@@ -25,7 +25,8 @@ use futures_util::{StreamExt, stream};
 use self::setup::Setup;
 use self::world::{Counts, Verdict};
 
-const FIXED_SEEDS: Range<u64> = 0..16;
+/// Between them they have each shape, protocol and fault.
+const FIXED_SEEDS: [Range<u64>; 2] = [0..16, 28..29];
 const REPLAYED_SEEDS: u64 = 4;
 /// Progress is printed after each so many seeds.
 const PROGRESS_SEEDS: u64 = 100;
@@ -39,9 +40,10 @@ fn chosen_seeds() -> Option<Range<u64>> {
 #[tokio::test]
 async fn every_guarantee_holds_under_faults() {
     let (mut failed, mut totals, mut done, start) = (Vec::new(), Counts::new(), 0, Instant::now());
-    let (seeds, cores) = (chosen_seeds().unwrap_or(FIXED_SEEDS), std::thread::available_parallelism());
+    let seeds = chosen_seeds().map_or_else(|| Vec::from_iter(FIXED_SEEDS.into_iter().flatten()), Vec::from_iter);
+    let cores = std::thread::available_parallelism();
     assert!(!seeds.is_empty(), "KLAMM_SEEDS names no seed");
-    let all = seeds.end - seeds.start;
+    let all = seeds.len() as u64;
     let runs = stream::iter(seeds).map(|seed| async move { (seed, run::apart(seed, &[]).await) });
     let mut verdicts = runs.buffer_unordered(cores.map_or(1, NonZero::get));
     while let Some((seed, Verdict { complaints, counts, .. })) = verdicts.next().await {

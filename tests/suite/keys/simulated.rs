@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use klamm::prelude::*;
 use klamm::{Flow, Handle, HoldReason, Store, Windows};
-use klamm_testkit::{Api, Cluster, Message};
+use klamm_testkit::{Action, Api, Cluster, Message};
 use tokio::time::sleep;
 
 use super::{judge, messages};
@@ -89,7 +89,8 @@ async fn the_deferred_topic_is_trimmed_up_to_the_oldest_follower_that_waits() {
 #[tokio::test(start_paused = true)]
 async fn followers_that_somebody_has_deleted_are_reported_and_not_passed_over() {
     let (cluster, handle) = start(flow()).await;
-    send(&cluster, "a0! a1 a2", 1).await;
+    send(&cluster, "a0! a1", 1).await;
+    send(&cluster, "a2", 1).await;
     cluster.delete_records(DEFERRED, 0, 1);
     cluster.redrive("t", "g").await;
     sleep(180 * SECOND).await;
@@ -134,4 +135,36 @@ async fn a_blocked_keys_timers_fire_between_its_followers_as_they_would_have() {
     cluster.redrive("t", "g").await;
     sleep(5 * SECOND).await;
     assert_eq!(output(&cluster), "a0 a1 after-a1 a2 a3 after-a3");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_letter_that_finds_no_room_blocks_its_key_before_it_waits() {
+    let cluster = Cluster::simulated(1);
+    cluster.create_topic("t", 1);
+    cluster.create_topic("out", 1);
+    let windows = Windows::tumbling(60 * SECOND).grace(Duration::ZERO).early_results();
+    let pipeline = Pipeline::group("g")
+        .consume("t", text())
+        .event_time(|it| it[1..2].parse::<i64>().unwrap() * 60_000)
+        .window(Store::new("last", text()), windows, |last, it| {
+            *last = it.repeat(1000);
+            Ok(())
+        })
+        .then(async |window| {
+            // A checkpoint meanwhile takes all the room.
+            sleep(if window.is_final { SECOND / 2 } else { Duration::ZERO }).await;
+            match window.is_final && window.redrives() == 0 {
+                true => Err(Failure::permanent("broken")),
+                false => Ok(window.value[..2].to_owned()),
+            }
+        })
+        .produce("out", text());
+    let config = cluster.config().set("klamm.buffer.bytes", 8192).unwrap();
+    let _handle = pipeline.keep_key_order().spawn(config).await.unwrap();
+    send(&cluster, "a0", 2).await;
+    let _slow = cluster.intercept(|it| if it.api() == Api::Produce { Action::Delay(SECOND) } else { Action::Pass });
+    cluster.send("t", messages("b1"));
+    sleep(SECOND / 4).await;
+    send(&cluster, "a1", 20).await;
+    assert_eq!((output(&cluster), cluster.records("t.g.dlq").len()), ("a0 b1".into(), 1));
 }

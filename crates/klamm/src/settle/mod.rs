@@ -93,6 +93,7 @@ impl Settler<'_> {
     #[inline]
     pub async fn settle(&self, input: &Input, end: End<'_>) -> Result<(), Closed> {
         let is_handled = matches!(end, End::Handled(_));
+        let has_failed = matches!(end, End::Failed(..));
         match end {
             End::Handled(effects) | End::Dropped(effects) => {
                 let origin = (input.meta.slot.offset, input.meta.place().redrives);
@@ -117,6 +118,9 @@ impl Settler<'_> {
             stores.shards[timer.store].fired(timer);
         }
         self.pass(if input.release.is_some() { -1 } else { input.offset });
+        if has_failed && self.keys.is_some() && !self.outbox.letters.has_room() {
+            Box::pin(self.room_for_letter(input.offset)).await?;
+        }
         Ok(())
     }
 
@@ -261,7 +265,8 @@ impl Settler<'_> {
     }
 
     async fn fail(&self, input: &Input, fate: Fate, fault: &Fault) -> Result<(), Closed> {
-        if !self.outbox.letters.has_room() {
+        // The record has given up its turn, so a key that is to be blocked must be before anything waits.
+        if self.keys.is_none() && !self.outbox.letters.has_room() {
             Box::pin(self.room_for_letter(input.offset)).await?;
         }
         if self.outbox.is_void() {
