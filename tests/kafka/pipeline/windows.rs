@@ -1,7 +1,6 @@
 //! Windows, as Kafka Streams cuts them.
 
 use std::collections::BTreeSet;
-use std::process::Stdio;
 use std::time::Duration;
 
 use klamm::prelude::*;
@@ -46,7 +45,7 @@ async fn the_final_windows_of_each_kind_equal_those_of_kafka_streams() {
     let mut java = Command::new("java");
     java.args(["-cp", jars.trim(), "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", &format!("{streams}/Sums.java")]);
     java.args([kafka.direct(), &unique("streams"), &source, &theirs]).arg(state.path());
-    let _streams = java.stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+    let _streams = java.kill_on_drop(true).spawn().unwrap();
 
     let job = Job::on(&kafka, &source, "unused");
     let pipelines = [

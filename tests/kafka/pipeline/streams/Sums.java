@@ -4,6 +4,7 @@ import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.KeyValue;
 import org.apache.kafka.streams.StreamsBuilder;
+import org.apache.kafka.streams.kstream.Grouped;
 import org.apache.kafka.streams.kstream.KTable;
 import org.apache.kafka.streams.kstream.SessionWindows;
 import org.apache.kafka.streams.kstream.Suppressed;
@@ -14,7 +15,7 @@ import org.apache.kafka.streams.kstream.Windowed;
 public class Sums {
     public static void main(String[] arguments) {
         var builder = new StreamsBuilder();
-        var amounts = builder.<String, String>stream(arguments[2]).groupByKey();
+        var amounts = builder.<String, String>stream(arguments[2]).groupByKey(Grouped.with(Serdes.String(), Serdes.String()));
         var grace = Duration.ofSeconds(10);
         var minutes = TimeWindows.ofSizeAndGrace(Duration.ofMinutes(1), grace);
         var sessions = SessionWindows.ofInactivityGapAndGrace(Duration.ofSeconds(20), grace);
