@@ -121,3 +121,20 @@ groups:
         annotations:
           summary: "Records of {{ $labels.group }} have waited for their keys for over 15 minutes"
           runbook_url: runbook.md#keys-are-blocked
+
+      - alert: KlammTopicUnread
+        expr: max by (group) (klamm_unread_topics) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "A topic matches the pattern of {{ $labels.group }}, and cannot be consumed"
+          runbook_url: runbook.md#a-topic-is-not-read
+
+      - alert: KlammSendsFailing
+        expr: sum by (client) (increase(klamm_producer_records_total{outcome="failed"}[5m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The producer {{ $labels.client }} has failed to write records"
+          runbook_url: runbook.md#sends-fail

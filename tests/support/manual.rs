@@ -30,6 +30,8 @@ mod migration {}
 #[doc = include_str!("../../docs/pipelines.md")]
 mod pipelines {}
 
+#[doc = include_str!("../../docs/producer.md")]
+mod producer {}
 #[doc = include_str!("../../docs/security.md")]
 mod security {}
 

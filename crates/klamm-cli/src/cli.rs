@@ -3,7 +3,7 @@
 use clap::{Parser, Subcommand};
 
 use crate::args::Connection;
-use crate::{dev, dlq, doctor, exit, serve, state};
+use crate::{dev, dlq, doctor, exit, group, serve, state};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -34,6 +34,9 @@ pub enum Command {
     /// Read and reset the stores of a pipeline with state
     #[command(subcommand, after_help = state::EXAMPLES)]
     State(state::Command),
+    /// Show a consumer group's offsets, and move them to replay or skip records
+    #[command(subcommand, after_help = group::EXAMPLES)]
+    Group(group::Command),
     Serve(serve::Serve),
     Doctor(doctor::Doctor),
     Dev(dev::Dev),

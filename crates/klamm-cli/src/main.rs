@@ -7,6 +7,7 @@ mod dlq;
 mod doctor;
 mod exit;
 mod file;
+mod group;
 mod payload;
 mod select;
 mod serve;
@@ -39,6 +40,7 @@ async fn run(cli: Cli, out: &mut Out) -> Result<()> {
     match cli.command {
         Command::Dlq(command) => dlq::run(*command, &cli.connection, out).await,
         Command::State(command) => state::run(command, &cli.connection, out).await,
+        Command::Group(command) => group::run(command, &cli.connection, out).await,
         Command::Serve(serve) => serve.run(&cli.connection, out).await,
         Command::Doctor(doctor) => doctor.run(&cli.connection, out).await,
         Command::Dev(dev) => dev.run(out).await,

@@ -27,6 +27,11 @@ impl Budget {
         Self::in_eighths(bytes, [3, 2, 3])
     }
 
+    /// For a client that only writes.
+    pub fn for_writing(bytes: usize) -> Self {
+        Self::in_eighths(bytes, [0, 0, 8])
+    }
+
     fn in_eighths(total: usize, shares: [usize; 3]) -> Self {
         let [fetched, opened, outbound] = shares.map(|share| Pool::new(total / 8 * share));
         Self { fetched, opened, outbound, total }

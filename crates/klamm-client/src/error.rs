@@ -117,6 +117,11 @@ impl Error {
         self.code
     }
 
+    #[doc(hidden)]
+    pub fn is_unknown_topic(&self) -> bool {
+        self.code == Some(ResponseError::UnknownTopicOrPartition)
+    }
+
     /// Whether the same request can succeed later with nothing changed by hand.
     #[doc(hidden)]
     pub fn is_retriable(&self) -> bool {

@@ -66,6 +66,9 @@ pub use {
     format::{Cause, Envelope, Follower, Reason, RecordBuilder, Unblock, Unreadable, mask_urls, original_headers},
     read::{Check, Checker, Checking, Watch, WatchedLetter},
     runtime::{Backlog, Finished, Ledgers},
-    topics::{Finding, Mode, Overrides, Survey, Topics, allowed_topic, check_name, create_command, prepare, survey},
+    topics::{
+        Finding, Mode, Overrides, Survey, Topics, allowed_topic, check_name, create_command, is_side_name, prepare,
+        survey,
+    },
     write::lock_name,
 };

@@ -51,6 +51,14 @@ pub(crate) enum Role {
 /// By name.
 pub(crate) type Sources = BTreeMap<Arc<str>, Arc<SourceTopic>>;
 
+/// What a pipeline consumes at present.
+#[derive(Default)]
+pub(crate) struct Consumed {
+    pub sources: Sources,
+    /// The topics that match its pattern and cannot be consumed, each with why.
+    pub unread: BTreeMap<String, String>,
+}
+
 /// A topic that the pipeline consumes, with the topics that it writes for it.
 pub(crate) struct SourceTopic {
     pub name: Arc<str>,

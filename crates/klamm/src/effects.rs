@@ -30,6 +30,8 @@ struct Output {
     source_partition: i32,
     lengths: [Option<usize>; 3],
     header_count: usize,
+    /// Where the program chose one.
+    timestamp: Option<i64>,
 }
 
 impl Effects {
@@ -47,7 +49,16 @@ impl Effects {
         self.topics.push(destination);
     }
 
-    pub fn produce(&mut self, topic: usize, source_partition: i32, record: Outgoing<'_>) -> Result<(), Setback> {
+    pub fn produce(
+        &mut self,
+        topic: usize,
+        source_partition: i32,
+        record: Outgoing<'_>,
+        timestamp: Option<i64>,
+    ) -> Result<(), Setback> {
+        if timestamp.is_some() {
+            self.topics[topic].expect_chosen_times();
+        }
         // If the broker were the one to refuse it, the partition's state would have to be restored.
         if !self.changes.is_empty()
             && let Some(limit) = self.topics[topic].exceeded_by(&record)
@@ -60,7 +71,7 @@ impl Effects {
         let fields = [record.key, record.value, Some(record.headers.encoded())];
         fields.into_iter().flatten().for_each(|field| self.bytes.extend_from_slice(field));
         let lengths = fields.map(|field| field.map(<[u8]>::len));
-        self.outputs.push(Output { topic, source_partition, lengths, header_count: record.headers.len() });
+        self.outputs.push(Output { topic, source_partition, lengths, header_count: record.headers.len(), timestamp });
         Ok(())
     }
 
@@ -70,14 +81,18 @@ impl Effects {
     }
 
     /// Each output with its topic and partition: its key's, or with no key its source's.
-    pub fn outputs(&self, timestamp: i64) -> impl Iterator<Item = (&Destination, i32, Outgoing<'_>)> {
+    pub fn outputs(&self, now_ms: i64) -> impl Iterator<Item = (&Destination, i32, Outgoing<'_>)> {
         let mut rest = &self.bytes[..];
         self.outputs.iter().map(move |output| {
             let [key, value, headers] = output.lengths.map(|length| rest.split_off(..length?));
             let headers = Headers::from_wire(output.header_count, headers.unwrap_or_default());
             let topic = &self.topics[output.topic];
             let partition = key.map_or(output.source_partition, |key| topic.partition_for(key));
-            (topic, partition, Outgoing { timestamp, key, value, headers, ..Outgoing::default() })
+            (
+                topic,
+                partition,
+                Outgoing { timestamp: output.timestamp.unwrap_or(now_ms), key, value, headers, ..Outgoing::default() },
+            )
         })
     }
 

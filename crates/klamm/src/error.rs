@@ -1,11 +1,13 @@
-//! Why a pipeline did not start, or did not stop cleanly.
+//! What klamm's own calls fail with.
 
 use std::fmt;
 use std::sync::Arc;
 
 use klamm_client::error::Error as ConfigError;
 
-/// Why a pipeline did not start, or did not stop cleanly. A bad record or a failing downstream is never the cause.
+/// Why a pipeline did not start or did not stop cleanly, or why a [`Producer`](crate::Producer) failed.
+///
+/// No bad record and no failing downstream ever stops a pipeline.
 #[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
@@ -28,6 +30,12 @@ pub enum ErrorKind {
     Internal,
     /// A [`StoreReader`](crate::StoreReader) lacks a partition that may have the key.
     NotHere,
+    /// A record is not written, and no further try will help: its encoder or the broker refuses it.
+    Refused,
+    /// A record is not written, and will not be. It is safe to send it again.
+    Unsent,
+    /// A record may be written, now or later. Sending it again may repeat it.
+    InDoubt,
 }
 
 impl Error {

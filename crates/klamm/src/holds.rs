@@ -29,9 +29,10 @@ pub const ON_RECORD: u8 = 16;
 /// No new record of the feed's own topic gets its first attempt. Timers and deferred records go on.
 pub const NO_LIVE: u8 = 32;
 
-/// The reasons for which a feed's fetching is paused: a hold, or a wait that shows as none.
+/// The reasons for which a feed's fetching is paused: a hold, a wait that shows as none, or the end of its run.
 const HELD: u32 = 1;
 pub const RESTING: u32 = 2;
+pub const ENDED: u32 = 4;
 
 /// Each reason is logged this often at most, since a busy throttle pauses partitions all the time.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);

@@ -3,7 +3,8 @@
 //! A bad record goes to the dead letter queue and its partition moves on. An overloaded downstream pauses the partition and
 //! dead-letters nothing. No record is lost. Order within a partition holds.
 //!
-//! Start at [`Pipeline::group`]. [`Failure`] tells what happens to a record that fails, and [`testing`] runs a pipeline with
+//! Start at [`Pipeline::group`], or at [`Producer`] to write records.
+//! [`Failure`] tells what happens to a record that fails, and [`testing`] runs a pipeline with
 //! no broker.
 //!
 //! Items that these pages do not show serve klamm's other crates, and may change in any release. So may the crates
@@ -19,12 +20,15 @@ mod holds;
 mod input;
 mod keys;
 mod last_resort;
+mod matcher;
 mod observe;
 mod panics;
 mod partition;
 mod pipeline;
 mod policy;
+mod producer;
 mod record;
+mod registry;
 mod runtime;
 mod setback;
 mod settle;
@@ -34,6 +38,7 @@ mod status;
 mod steps;
 pub mod testing;
 mod throttle;
+mod trace;
 
 pub use klamm_client::config::Config;
 pub use klamm_client::error::Error as ConfigError;
@@ -49,14 +54,15 @@ pub use klamm_schema::protobuf;
 
 pub use self::error::{Error, ErrorKind};
 pub use self::failure::{Failure, FailureKind};
-pub use self::pipeline::{Batches, Flow, Group, Pipeline, Topics};
+pub use self::pipeline::{Batches, Flow, Group, Pattern, Pipeline, Topics, pattern};
 pub use self::policy::{DeadLetters, Retries};
+pub use self::producer::{Delivery, Producer, Sent, TopicProducer, Transaction};
 pub use self::record::{Batch, Record, RecordId};
 pub use self::runtime::Handle;
 pub use self::state::{Merge, Merges, Moment, State, Store, StoreReader, Table, Window, Windows};
 pub use self::status::{
-    BlockedKey, BlockedKeys, Counts, DeadLetterQueue, Hold, HoldReason, PartitionStatus, StateStatus, Status,
-    StoreStatus, Transactions,
+    BlockedKey, BlockedKeys, Counts, DeadLetterQueue, Hold, HoldReason, PartitionStatus, ProducerStatus, StateStatus,
+    Status, StoreStatus, Summary, Transactions,
 };
 pub use self::steps::{Route, Service};
 

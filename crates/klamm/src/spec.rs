@@ -11,6 +11,7 @@ use klamm_dlq::stores::{BLOCKED, Block, OWN_PREFIX, changelog_name, check_store_
 use klamm_dlq::{Mode, Topics, check_name};
 use klamm_schema::Unavailable;
 
+use crate::matcher::Matcher;
 use crate::policy::Policy;
 use crate::state::{AnyTable, Rules, StoreSpec};
 use crate::steps::{Executor, RawFilter, Wiring};
@@ -26,7 +27,9 @@ const SLOWEST_RATE: f64 = 1.0 / 86_400.0;
 #[derive(Default)]
 pub(crate) struct Source {
     pub group: String,
+    /// None with a pattern.
     pub topics: Vec<Arc<str>>,
+    pub pattern: Option<String>,
     pub raw_filters: Vec<RawFilter>,
     pub needs_registry: bool,
     /// Why the decoder or the encoder cannot work as it was set up.
@@ -57,7 +60,10 @@ impl Source {
     }
 
     pub fn describe(&self, mut out: fmt::DebugStruct<'_, '_>) -> fmt::Result {
-        out.field("group", &self.group).field("topics", &self.topics).finish_non_exhaustive()
+        out.field("group", &self.group)
+            .field("topics", &self.topics)
+            .field("pattern", &self.pattern)
+            .finish_non_exhaustive()
     }
 }
 
@@ -69,12 +75,18 @@ pub(crate) type OffsetsFrom =
 
 pub(crate) struct Spec {
     pub source: Source,
+    /// Made of the source's pattern by [`check`](Self::check).
+    pub matcher: Option<Matcher>,
+    /// Where a source partition with no commit starts, in milliseconds since 1970.
+    pub start_at: Option<i64>,
+    pub runs_to_end: bool,
     pub executor: BuildExecutor,
     pub batch: Option<(usize, Duration)>,
     /// Whether it ends in `produce` or `route`, and the topic of the former.
     pub has_output: bool,
     pub output_topic: Option<String>,
     pub output_to_source: bool,
+    pub keeps_timestamps: bool,
     pub exactly_once: bool,
     pub keeps_key_order: bool,
     /// In one partition.
@@ -100,11 +112,15 @@ impl Spec {
         Self {
             exactly_once: !source.stores.is_empty(),
             source,
+            matcher: None,
+            start_at: None,
+            runs_to_end: false,
             executor,
             batch: None,
             has_output: false,
             output_topic: None,
             output_to_source: false,
+            keeps_timestamps: false,
             keeps_key_order: false,
             max_blocked_keys: 100_000,
             offsets_from: None,
@@ -123,14 +139,18 @@ impl Spec {
     }
 
     /// Refuses options that cannot work, and names the dead-letter topics.
-    pub fn check(&self, has_registry: bool) -> Result<SideTopics, Error> {
+    pub fn check(&mut self, has_registry: bool) -> Result<SideTopics, Error> {
         if let Some(refusal) = &self.source.refusal {
             return Err(Error::config(refusal));
         }
         self.source.check_stores().map_err(Error::config)?;
         let refusals = [
             (self.source.group.is_empty(), "the group's name is empty"),
-            (self.source.topics.is_empty(), "`consume` was given no topic"),
+            (self.source.topics.is_empty() && self.source.pattern.is_none(), "`consume` was given no topic"),
+            (
+                self.source.pattern.is_some() && self.has_state(),
+                "a pattern and state exclude each other, since a store is named for its topics and needs the same partitions in each; list them",
+            ),
             (
                 self.source.needs_registry && !has_registry,
                 "this format needs a schema registry: set SCHEMA_REGISTRY_URL, or call `Config::schema_registry`",
@@ -192,19 +212,22 @@ impl Spec {
             return Err(Error::config(refusal));
         }
 
-        let (group, mut sides) = (&self.source.group, SideTopics::new());
+        if let Some(pattern) = &self.source.pattern {
+            let names = self.policy.dead_letters.names_for("{topic}", &self.source.group);
+            self.matcher = Some(Matcher::new(pattern, &names).map_err(Error::config)?);
+            // What is wrong for every topic is wrong for this one.
+            self.sides_of("topic")?;
+        }
+        let mut sides = SideTopics::new();
         for source in &self.source.topics {
-            let names = self.policy.dead_letters.names_for(source, group);
-            let topics =
-                Topics::derive(source, group, &names, self.policy.dead_letters.mode, &self.policy.parking_lot)?
-                    .expiring_after(self.policy.dead_letters.expiry);
+            let topics = self.sides_of(source)?;
             for name in topics.all() {
                 if self.consumes(name) {
                     return Err(Error::config(format!(
                         "the pipeline consumes {name}, which holds its own dead or parked letters; that would loop"
                     )));
                 }
-                if is_side_topic(&sides, name) {
+                if is_side_topic(sides.values(), name) {
                     return Err(Error::config(format!(
                         "{name} would serve two source topics; put {{topic}} in the name given to `DeadLetters`"
                     )));
@@ -212,21 +235,30 @@ impl Spec {
             }
             sides.insert(source.clone(), topics);
         }
-        match self.output_topic.as_ref().and_then(|topic| self.refuse_output(&sides, topic)) {
+        match self.output_topic.as_ref().and_then(|topic| self.refuse_output(sides.values(), topic)) {
             Some(refusal) => Err(Error::config(refusal)),
             None => Ok(sides),
         }
     }
 
+    /// Names one source's dead-letter topics.
+    pub fn sides_of(&self, source: &str) -> Result<Topics, Error> {
+        let Policy { dead_letters, parking_lot, .. } = &self.policy;
+        let group = &self.source.group;
+        let topics =
+            Topics::derive(source, group, &dead_letters.names_for(source, group), dead_letters.mode, parking_lot)?;
+        Ok(topics.expiring_after(dead_letters.expiry))
+    }
+
     /// Why the pipeline must not write its output to `topic`, if it must not.
-    pub fn refuse_output(&self, sides: &SideTopics, topic: &str) -> Option<String> {
+    pub fn refuse_output<'a>(&self, sides: impl Iterator<Item = &'a Topics> + Clone, topic: &str) -> Option<String> {
         if check_name(topic).is_err() {
             Some(format!(
                 "{topic:?} cannot be an output topic: Kafka takes up to 249 letters, digits, '.', '_' and '-'"
             ))
-        } else if is_side_topic(sides, topic) {
+        } else if is_side_topic(sides.clone(), topic) {
             Some(format!("output to {topic} is refused, since it holds the pipeline's own dead or parked letters"))
-        } else if self.is_changelog(topic) {
+        } else if sides.into_iter().any(|sides| self.is_changelog(sides.source(), topic)) {
             Some(format!("output to {topic} is refused, since it holds the pipeline's own state"))
         } else if self.consumes(topic) && !self.output_to_source {
             Some(format!(
@@ -257,20 +289,18 @@ impl Spec {
         !self.source.stores.is_empty()
     }
 
-    fn is_changelog(&self, topic: &str) -> bool {
-        let Source { group, topics, stores, .. } = &self.source;
-        let names = || stores.iter().map(|store| &*store.rules.name).chain([BLOCKED]);
-        let is_of = |source| {
-            deferred_name(source, group) == topic || names().any(|name| changelog_name(source, group, name) == topic)
-        };
-        topics.iter().any(|source| is_of(source))
+    fn is_changelog(&self, source: &str, topic: &str) -> bool {
+        let Source { group, stores, .. } = &self.source;
+        let mut names = stores.iter().map(|store| &*store.rules.name).chain([BLOCKED]);
+        deferred_name(source, group) == topic || names.any(|name| changelog_name(source, group, name) == topic)
     }
 
     fn consumes(&self, topic: &str) -> bool {
         self.source.topics.iter().any(|source| **source == *topic)
+            || self.matcher.as_ref().is_some_and(|matcher| matcher.matches(topic))
     }
 }
 
-fn is_side_topic(sides: &SideTopics, topic: &str) -> bool {
-    sides.values().flat_map(Topics::all).any(|name| name == topic)
+fn is_side_topic<'a>(sides: impl Iterator<Item = &'a Topics>, topic: &str) -> bool {
+    sides.flat_map(Topics::all).any(|name| name == topic)
 }

@@ -20,6 +20,8 @@ pub struct Status {
     pub counts: Counts,
     /// The same for each source topic.
     pub topics: BTreeMap<String, Counts>,
+    /// The topics that match its [`pattern`](crate::pattern) and cannot be consumed, each with why. They are tried again.
+    pub unread_topics: BTreeMap<String, String>,
     /// The partitions that it reads now, those of retry and parked topics included.
     pub partitions: Vec<PartitionStatus>,
     /// The dead letter queue of each source topic, once it has been looked at. The member that owns a topic's partition 0
@@ -92,6 +94,38 @@ impl Counts {
         other.dead_letters.iter().for_each(|(reason, count)| *self.dead_letters.entry(reason).or_default() += count);
         other.holds.iter().for_each(|(reason, count)| *self.holds.entry(*reason).or_default() += count);
     }
+}
+
+/// What [`run_to_end`](crate::Pipeline::run_to_end) did, in this process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Records whose ending succeeded.
+    pub handled: u64,
+    /// Records that a filter or the decoder dropped.
+    pub dropped: u64,
+    /// Records that became dead letters.
+    pub dead_lettered: u64,
+    /// Records that are left for a later run: parked, or waiting for their keys.
+    pub waiting: u64,
+    /// Offsets that retention deleted before they were read.
+    pub expired: u64,
+}
+
+/// A snapshot of a [`Producer`](crate::Producer).
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ProducerStatus {
+    /// Records that were acknowledged, or committed.
+    pub written: u64,
+    /// Records whose send or commit failed.
+    pub failed: u64,
+    /// Records outside transactions that wait for a broker.
+    pub pending: u64,
+    /// Bytes in use of `klamm.buffer.bytes`.
+    pub buffered_bytes: usize,
+    /// Why some partition cannot be written at present.
+    pub fault: Option<String>,
 }
 
 /// A pipeline's transactions since its start.

@@ -19,7 +19,8 @@ async fn aborted_records_are_never_handled_and_markers_leave_no_lag() {
     write_with_java(&kafka, "transactions", &[&topic]).await;
     let markers = async || kafka.batches(&topic, 0).await.iter().filter(|batch| batch.header().control).count();
     eventually("the last marker", async || markers().await == 5).await;
-    let (end, records) = (kafka.batches(&topic, 0).await.last().unwrap().next_offset(), kafka.read_uncommitted(&topic).await);
+    let (end, records) =
+        (kafka.batches(&topic, 0).await.last().unwrap().next_offset(), kafka.read_uncommitted(&topic).await);
 
     let committed = ["1", "2", "3", "4", "5"].as_slice();
     let all = ["1", "2", "3", "aborted", "4", "aborted", "aborted", "5"].as_slice();

@@ -2,5 +2,6 @@
 
 mod control;
 mod faults;
+mod fetches;
 mod logs;
 mod quotas;

@@ -196,3 +196,27 @@ tests:
             exp_annotations:
               summary: Records of g have waited for their keys for over 15 minutes
               runbook_url: runbook.md#keys-are-blocked
+
+  - name: a topic stays unread, and a producer begins to fail
+    interval: 1m
+    input_series:
+      - { series: 'klamm_unread_topics{group="g"}', values: 0 1x9 }
+      - { series: 'klamm_producer_records_total{client="shop",outcome="written"}', values: 0+9x9 }
+      - { series: 'klamm_producer_records_total{client="shop",outcome="failed"}', values: 0x5 2x3 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: KlammTopicUnread }
+      - { eval_time: 5m, alertname: KlammSendsFailing }
+      - eval_time: 6m
+        alertname: KlammTopicUnread
+        exp_alerts:
+          - exp_labels: { group: g, severity: critical }
+            exp_annotations:
+              summary: A topic matches the pattern of g, and cannot be consumed
+              runbook_url: runbook.md#a-topic-is-not-read
+      - eval_time: 6m
+        alertname: KlammSendsFailing
+        exp_alerts:
+          - exp_labels: { client: shop, severity: warning }
+            exp_annotations:
+              summary: The producer shop has failed to write records
+              runbook_url: runbook.md#sends-fail

@@ -53,6 +53,9 @@ async fn prometheus_scrapes_a_bad_deploy_raises_the_alert_and_answers_every_dash
     job.wait_held(&handle, 1, HoldReason::Overload).await;
     scraper.wait_for("klamm_dead_letters_pending", &[], 500.0).await;
 
+    let producer = klamm::Producer::connect(job.config()).await.unwrap();
+    producer.flush().await.unwrap();
+
     let scratch = tempfile::tempdir().unwrap();
     let (_, exposition) = scraper.get("/metrics").await;
     std::fs::write(scratch.path().join("metrics"), &exposition).unwrap();

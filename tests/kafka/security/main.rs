@@ -2,9 +2,11 @@
 
 mod acls;
 mod https;
+mod oidc;
 mod registry;
 mod sasl;
 mod secured;
+mod stores;
 mod tls;
 
 use std::panic::AssertUnwindSafe;
@@ -30,6 +32,8 @@ async fn a_secured_broker_admits_the_right_clients_and_tells_the_others_why_not(
     let secured = Secured::start().await;
     all_of!(secured;
         tls::mutual_tls_works_from_files_and_text_in_both_dialects,
+        stores::javas_stores_and_encrypted_keys_open_and_a_wrong_password_is_named,
+        oidc::a_java_file_logs_in_to_the_brokers_and_the_registry_with_one_token,
         tls::an_untrusted_broker_or_client_fails_the_start,
         tls::host_names_are_checked_unless_that_is_turned_off,
         tls::a_renewed_client_certificate_is_used_without_a_restart,

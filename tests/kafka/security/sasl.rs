@@ -17,7 +17,7 @@ use crate::secured::{PASSWORD, PLAINTEXT, SASL_PLAINTEXT, SASL_SSL, SESSION_MS, 
 const SESSION: Duration = Duration::from_millis(SESSION_MS);
 
 /// An unsigned token for Alice, which the broker's default validator takes.
-fn token(seconds_left: i64) -> String {
+pub fn token(seconds_left: i64) -> String {
     let now = jiff::Timestamp::now().as_second();
     let claims = serde_json::json!({ "sub": "alice", "iat": now - 600, "exp": now + seconds_left });
     format!("{}.{}.", URL_SAFE_NO_PAD.encode(r#"{"alg":"none"}"#), URL_SAFE_NO_PAD.encode(claims.to_string()))

@@ -49,7 +49,7 @@ pub async fn an_untrusted_broker_or_client_fails_the_start(secured: &Secured) {
         (SSL, &[TLS, CA], &["mutual TLS", "ssl.certificate.location"]),
         (SSL, &[TLS, CA, "ssl.keystore.location=DIR/stranger.pem"], &["mutual TLS", "ssl.certificate.location"]),
         (SSL, &[TLS, CA, CAROL, "ssl.key.location=DIR/stranger.key"], &["does not belong", "ssl.key.location"]),
-        (SSL, &[TLS, CA, CAROL, "ssl.key.location=DIR/locked.key"], &["encrypted", "openssl pkey -in"]),
+        (SSL, &[TLS, CA, CAROL, "ssl.key.location=DIR/locked.key"], &["encrypted", "ssl.key.password"]),
         (SSL, &[TLS, "ssl.ca.location=DIR/absent.crt"], &["cannot read", "absent.crt", "ssl.ca.location"]),
         (SSL, &[], &["TLS", "security.protocol"]),
         (PLAINTEXT, &[TLS, CA], &["does not use TLS", "security.protocol"]),

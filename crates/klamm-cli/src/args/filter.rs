@@ -148,7 +148,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     span.map(|span| span.unsigned_abs()).map_err(|_| "use a number and a unit, such as 90s, 15m, 2h or 3d".into())
 }
 
-fn time(text: &str) -> Result<i64, String> {
+pub fn time(text: &str) -> Result<i64, String> {
     time_from(text.trim().trim_end_matches(" UTC"), Timestamp::now().as_millisecond()).ok_or_else(|| {
         "use an age such as 15m, 2h or 3d, a time such as 2026-01-31T03:00:00Z, or milliseconds since 1970".into()
     })

@@ -5,5 +5,5 @@ mod filter;
 mod target;
 
 pub use self::connection::Connection;
-pub use self::filter::{Filters, duration};
+pub use self::filter::{Filters, duration, time};
 pub use self::target::Target;

@@ -4,6 +4,7 @@ mod access;
 mod holds;
 mod letters;
 mod print;
+mod producer;
 mod registry;
 mod report;
 mod stores;
@@ -38,6 +39,7 @@ Examples:
   klamm doctor --config client.properties
   klamm doctor -t payments -g notifier
   klamm doctor -t payments -g notifier --exactly-once --output receipts
+  klamm doctor --publishes orders,refunds
   klamm doctor -t payments -g notifier --print
   klamm doctor -t payments -g notifier --print terraform > topics.tf")]
 pub struct Doctor {
@@ -83,6 +85,9 @@ pub struct Doctor {
     /// The pipeline looks rows up in these topics
     #[arg(long, value_name = "TOPICS", value_delimiter = ',', requires = "topic")]
     table: Vec<String>,
+    /// A Producer writes these topics; give it the producer's client.id with -X
+    #[arg(long, value_name = "TOPICS", value_delimiter = ',')]
+    publishes: Vec<String>,
 }
 
 impl Doctor {
@@ -105,6 +110,9 @@ impl Doctor {
         registry::check(&config, topics.as_ref().map_or("", Topics::source), report).await?;
         if let Some(cluster) = &cluster {
             check_writes(cluster, report).await?;
+            if !self.publishes.is_empty() {
+                producer::check(cluster, &self.publishes, report).await?;
+            }
         }
         if let (Some(cluster), Some(topics)) = (&cluster, &topics) {
             let group = Group::read(cluster, topics).await;

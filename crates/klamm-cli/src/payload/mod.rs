@@ -96,7 +96,7 @@ impl Payloads {
         let connect = |it: RegistrySettings| {
             let options =
                 RegistryOptions { urls: it.urls, basic: it.basic, bearer: it.bearer, tls: it.tls, http: None };
-            Registry::with(options, Conventions { headers: it.headers, ..Conventions::default() })
+            Registry::with(options, Conventions { headers: it.headers, tokens: it.tokens, ..Conventions::default() })
         };
         let registry = config.registry()?.map(connect).transpose()?;
         Ok(Self { remarks: true, ..Self::quiet(registry) })

@@ -5,7 +5,7 @@ use support::Message;
 
 use crate::common::{Desk, Shell, column};
 
-const COMMANDS: [&str; 17] = [
+const COMMANDS: [&str; 19] = [
     "dlq topics",
     "dlq summary",
     "dlq list",
@@ -21,6 +21,8 @@ const COMMANDS: [&str; 17] = [
     "state get",
     "state export",
     "state reset",
+    "group show",
+    "group reset",
     "doctor",
     "dev",
 ];
@@ -125,9 +127,9 @@ async fn each_command_has_examples_and_every_example_parses() {
         texts.push(std::fs::read_to_string(format!("{}/../../docs/{page}.md", env!("CARGO_MANIFEST_DIR"))).unwrap());
     }
     let examples = texts.iter().flat_map(|text| text.lines()).map(str::trim);
-    for example in examples
-        .filter(|line| ["klamm dlq ", "klamm doctor", "klamm state "].iter().any(|start| line.starts_with(start)))
-    {
+    for example in examples.filter(|line| {
+        ["klamm dlq ", "klamm doctor", "klamm state ", "klamm group "].iter().any(|start| line.starts_with(start))
+    }) {
         // The malformed property stops it once its arguments are parsed, before it connects.
         let command = example.split(['|', '>', '#']).next().unwrap().replace("--config client.properties", "");
         shell.run(&format!("{command} -X stop")).await.says(2, &["-X takes NAME=VALUE"]);

@@ -10,6 +10,7 @@ mod doctor;
 mod files;
 mod finding;
 mod foreign;
+mod group;
 mod habits;
 mod keys;
 mod library;

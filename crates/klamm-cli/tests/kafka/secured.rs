@@ -7,6 +7,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use klamm_dlq::Mode;
 use serde_json::json;
 use support::{Broker, Kafka, eventually};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
 use crate::common::{Desk, column};
@@ -31,6 +33,7 @@ async fn tokens_acls_and_expiring_commits() {
     tokio::join!(
         progress_outlives_every_commit(&kafka),
         a_token_command_logs_in(&kafka),
+        a_java_file_for_msk_sends_a_signed_url(&kafka),
         the_acls_that_doctor_asks_for_suffice(&kafka),
     );
 }
@@ -56,6 +59,46 @@ async fn a_token_command_logs_in(kafka: &Kafka) {
     let refused =
         desk.shell.run("klamm doctor --token-command 'echo s3cr3t'").await.says(4, &["fault  authentication"]);
     assert!(!refused.out.contains("s3cr3t") && !refused.err.contains("s3cr3t"), "{refused:?}");
+}
+
+/// Only Amazon can accept the token, so this reads it on its way to a broker that refuses it.
+async fn a_java_file_for_msk_sends_a_signed_url(kafka: &Kafka) {
+    let mut desk = login(kafka, "admin").await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let file = "sasl.mechanism=AWS_MSK_IAM\n\
+                sasl.jaas.config=software.amazon.msk.auth.iam.IAMLoginModule required;\n\
+                sasl.client.callback.handler.class=software.amazon.msk.auth.iam.IAMClientCallbackHandler\n";
+    std::fs::write(desk.shell.file("client.properties"), file).unwrap();
+    for (name, value) in [
+        ("AWS_ACCESS_KEY_ID", "AKIDEXAMPLE"),
+        ("AWS_SECRET_ACCESS_KEY", "s3cr3t"),
+        ("AWS_REGION", "eu-west-1"),
+        ("AWS_EC2_METADATA_DISABLED", "true"),
+    ] {
+        desk.shell.set(name, value);
+    }
+    let line = format!("klamm dlq topics --config client.properties -b {}", listener.local_addr().unwrap());
+    let overhear = async {
+        let (mut from_client, mut to_client) = listener.accept().await.unwrap().0.into_split();
+        let (mut from_broker, mut to_broker) = TcpStream::connect(SASL).await.unwrap().into_split();
+        tokio::spawn(async move { tokio::io::copy(&mut from_broker, &mut to_client).await });
+        let mut heard = Vec::new();
+        while let Ok(length) = from_client.read_u32().await {
+            let mut frame = vec![0; length as usize];
+            from_client.read_exact(&mut frame).await.unwrap();
+            let _ = to_broker.write_all(&[&length.to_be_bytes()[..], &frame].concat()).await;
+            heard.extend(frame);
+        }
+        String::from_utf8_lossy(&heard).into_owned()
+    };
+    let (ran, heard) = tokio::join!(desk.shell.run(&line), overhear);
+    assert!(!ran.says(1, &["IAM"]).err.contains("s3cr3t"));
+    let token = heard.split_once("auth=Bearer ").unwrap().1.split('\x01').next().unwrap();
+    let url = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(token).unwrap()).unwrap();
+    assert!(
+        url.starts_with("https://kafka.eu-west-1.amazonaws.com/?Action=") && url.contains("Credential=AKIDEXAMPLE"),
+        "{url}"
+    );
 }
 
 async fn the_acls_that_doctor_asks_for_suffice(kafka: &Kafka) {

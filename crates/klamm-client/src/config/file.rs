@@ -12,17 +12,28 @@ use super::parsed::Parsed;
 const MAX_FILE_BYTES: u64 = 2 << 20;
 
 /// Only librdkafka has these, and in its files a backslash is no escape: it belongs to the password or the path.
-const VERBATIM: &[&str] =
-    &["sasl.username", "sasl.password", "ssl.ca.location", "ssl.certificate.location", "ssl.key.location"];
+const VERBATIM: &[&str] = &[
+    "sasl.username",
+    "sasl.password",
+    "ssl.ca.location",
+    "ssl.certificate.location",
+    "ssl.key.location",
+    "sasl.oauthbearer.client.secret",
+    "https.ca.location",
+];
 
 /// A file's text. Bytes that are not text become U+FFFD.
 pub(super) fn read_text(path: &Path) -> Parsed<String> {
+    Ok(encoding_rs::UTF_8.decode(&read_bytes(path)?).0.into_owned())
+}
+
+pub(super) fn read_bytes(path: &Path) -> Parsed<Vec<u8>> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
     if read.map_err(|error| format!("cannot read {}: {error}", path.display()))? as u64 > MAX_FILE_BYTES {
         return Err(format!("{} is over {} MiB; is it the right file?", path.display(), MAX_FILE_BYTES >> 20));
     }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Ok(bytes)
 }
 
 pub(super) struct Entry {

@@ -42,31 +42,30 @@ pub(super) const FIXED: &[Fixed] = &[
         why: "klamm does not fill in ${...} references, so pass secrets in the environment or with Config::set",
     },
     Fixed {
-        names: &["bearer.auth.credentials.source", "schema.registry.bearer.auth.credentials.source"],
-        allowed: &["STATIC_TOKEN"],
-        why: "the registry's token comes from bearer.auth.token",
+        names: &["sasl.oauthbearer.grant.type"],
+        allowed: &["client_credentials"],
+        why: "klamm gets tokens with a client's id and secret; for another grant, use Config::oauth_token",
     },
 ];
 
 /// Tuning that klamm lacks, and that changes no guarantee. A name that ends in a dot stands for all that begin with it.
 pub(super) const IGNORED: &str = "
     allow.auto.create.topics api.version. application.id auto.include.jmx.reporter auto.register.schemas
-    batch.num.messages batch.size bootstrap.resolve.timeout.ms broker.address. broker.version.fallback buffer.memory
-    buffer.memory.allocation.strategy check.crcs client.dns.lookup client.rack compression.gzip.level compression.level
-    compression.lz4.level compression.zstd.level confluent. coordinator.query.interval.ms debug default.api.timeout.ms
-    delivery.timeout.ms enable.metrics.push enable.partition.eof enable.sasl.oauthbearer.unsecure.jwt
-    exclude.internal.topics fetch.error.backoff.ms fetch.min.bytes fetch.queue.backoff.ms group.id interceptor.classes
-    key.deserializer key.serializer linger.ms log. log_level max.block.ms max.in.flight
-    max.in.flight.requests.per.connection max.poll.records message.send.max.retries
-    message.timeout.ms metadata.cluster.check.enable metadata.max.idle.ms metadata.recovery. metric.reporters metrics.
-    partitioner.adaptive.partitioning.enable partitioner.availability.timeout.ms partitioner.rack.aware
-    queue.buffering. queued. receive.buffer.bytes receive.message.max.bytes reconnect.backoff.max.ms
-    reconnect.backoff.ms replication.factor retries retry.backoff.max.ms retry.backoff.ms
-    sasl.client.callback.handler.class sasl.kerberos. sasl.login. sasl.oauthbearer. send.buffer.bytes socket.
-    specific.avro.reader ssl.cipher.suites ssl.curves.list ssl.key.password ssl.keymanager.algorithm
-    ssl.keystore.password ssl.protocol ssl.provider ssl.secure.random.implementation ssl.sigalgs.list
-    ssl.trustmanager.algorithm ssl.truststore.password statistics.interval.ms sticky.partitioning.linger.ms
-    topic.metadata. use.latest.version value.deserializer value.serializer
+    batch.num.messages batch.size bearer.auth.cache.expiry.buffer.seconds bearer.auth.scope.claim.name
+    bearer.auth.sub.claim.name bootstrap.resolve.timeout.ms broker.address. broker.version.fallback buffer.memory
+    buffer.memory.allocation.strategy check.crcs client.dns.lookup compression.gzip.level compression.level
+    compression.lz4.level compression.zstd.level confluent. coordinator.query.interval.ms debug
+    default.api.timeout.ms enable.metrics.push enable.partition.eof enable.sasl.oauthbearer.unsecure.jwt
+    exclude.internal.topics fetch.error.backoff.ms fetch.min.bytes fetch.queue.backoff.ms group.id
+    interceptor.classes key.deserializer key.serializer linger.ms log. log_level max.block.ms max.in.flight
+    max.in.flight.requests.per.connection max.poll.records message.send.max.retries metadata.cluster.check.enable
+    metadata.max.idle.ms metadata.recovery. metric.reporters metrics. partitioner.adaptive.partitioning.enable
+    partitioner.availability.timeout.ms partitioner.rack.aware queue.buffering. queued. receive.buffer.bytes
+    receive.message.max.bytes reconnect.backoff.max.ms reconnect.backoff.ms replication.factor retries
+    retry.backoff.max.ms retry.backoff.ms sasl.kerberos. sasl.login. sasl.oauthbearer. send.buffer.bytes socket.
+    specific.avro.reader ssl.cipher.suites ssl.curves.list ssl.keymanager.algorithm ssl.protocol ssl.provider
+    ssl.secure.random.implementation ssl.sigalgs.list ssl.trustmanager.algorithm statistics.interval.ms
+    sticky.partitioning.linger.ms topic.metadata. use.latest.version value.deserializer value.serializer
 ";
 
 pub(super) fn is_ignored(name: &str) -> bool {

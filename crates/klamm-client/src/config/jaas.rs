@@ -19,7 +19,8 @@ pub(super) fn parse(text: &str) -> Parsed<Option<Login>> {
     let mechanism = match module.rsplit('.').next() {
         Some("PlainLoginModule") => Some(Mechanism::Plain),
         Some("ScramLoginModule") => None,
-        Some("OAuthBearerLoginModule" | "IAMLoginModule") => Some(Mechanism::OAuthBearer),
+        Some("OAuthBearerLoginModule") => Some(Mechanism::OAuthBearer),
+        Some("IAMLoginModule") => Some(Mechanism::AwsMskIam),
         _ => {
             return Err(
                 "klamm knows PlainLoginModule, ScramLoginModule, OAuthBearerLoginModule and IAMLoginModule".into()
@@ -38,7 +39,7 @@ pub(super) fn parse(text: &str) -> Parsed<Option<Login>> {
                 return Err("klamm has no delegation tokens; use a SCRAM user".into());
             }
             (_, Some(name)) => login.extensions.push(extension(name, &value)?),
-            _ => {}
+            _ => drop(login.options.insert(name.clone(), value.as_str().into())),
         }
     }
     Ok(Some(login))

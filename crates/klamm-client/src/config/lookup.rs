@@ -25,10 +25,10 @@ pub(super) fn apply(settings: &mut Settings, name: &str, value: &str) -> Parsed<
         }
         if ['"', '\''].iter().any(|&quote| value.strip_prefix(quote).is_some_and(|rest| rest.ends_with(quote))) {
             // Only a password may really have them.
-            if name != "sasl.password" {
+            if !name.ends_with(".password") {
                 return Err("remove the quotes around the value, which would count as part of it".into());
             }
-            tracing::warn!("the quotes around sasl.password count as part of the password");
+            tracing::warn!("the quotes around {name} count as part of the password");
         }
         (property.apply)(settings, value)?;
     } else if let Some(fixed) = FIXED.iter().find(|fixed| fixed.names.contains(&name)) {

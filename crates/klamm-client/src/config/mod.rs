@@ -4,9 +4,16 @@ mod address;
 mod file;
 mod foreign;
 mod jaas;
+#[cfg(feature = "keystores")]
+mod jks;
+#[cfg(feature = "keystores")]
+mod locked;
 mod lookup;
+mod material;
+#[cfg(feature = "msk-iam")]
+mod msk;
+mod oidc;
 mod parsed;
-mod pem;
 mod properties;
 mod registry;
 mod sasl;
@@ -16,6 +23,9 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod tokens;
+#[cfg(not(feature = "keystores"))]
+mod unlocked;
 mod value;
 
 use std::collections::BTreeMap;
@@ -28,11 +38,11 @@ use futures_util::FutureExt;
 pub use self::address::Address;
 use self::lookup::Outcome;
 pub use self::registry::RegistrySettings;
-use self::sasl::Callback;
 pub use self::sasl::{Credentials, OAuth, Sasl};
 pub use self::secret::Secret;
 pub use self::security::Security;
 pub use self::settings::{Assignor, Engine, GroupProtocol, OffsetReset, Settings};
+use self::tokens::Tokens;
 pub use crate::batch::Compression;
 use crate::env::Env;
 use crate::error::{Error, ErrorKind, Result};
@@ -44,7 +54,7 @@ use crate::error::{Error, ErrorKind, Result};
 #[derive(Clone, Debug)]
 pub struct Config {
     settings: Arc<Settings>,
-    oauth: Option<Callback>,
+    oauth: Option<Tokens>,
     env: Env,
 }
 
@@ -90,7 +100,7 @@ impl Config {
         Err(Error::new(ErrorKind::Config, why).about(name.escape_debug()))
     }
 
-    /// Supplies tokens for SASL OAUTHBEARER, which is also how Amazon MSK's IAM is reached.
+    /// Supplies tokens for SASL OAUTHBEARER, in place of any that the properties would lead to.
     ///
     /// `callback` is asked whenever a connection authenticates or renews its session, so let it cache. It runs on the
     /// runtime that started the pipeline. If it fails, the connection is tried again.
@@ -100,8 +110,8 @@ impl Config {
         F: FnOnce() -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = Result<String, Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
     {
-        let ask = move || callback.clone()().map(|token| token.map_err(|error| error.to_string())).boxed();
-        Self { oauth: Some(Callback(Arc::new(ask))), ..self }
+        let ask = move || callback.clone()().map(|token| token.map_err(|error| error.to_string()));
+        Self { oauth: Some(Tokens::new("Config::oauth_token", ask)), ..self }
     }
 
     /// Lays environment variables over what is set so far.
@@ -140,9 +150,8 @@ impl Config {
     pub fn with_properties(mut self, path: &Path) -> Result<Self> {
         let refuse = |why: String| Error::new(ErrorKind::Config, why);
         let text = file::read_text(path).map_err(refuse)?;
-        let mut entries = file::entries(&text).map_err(|why| refuse(format!("{}, {why}", path.display())))?;
-        // A store's location makes for a better refusal than its type: the command can name the file.
-        entries.sort_by_key(|entry| entry.name.ends_with("store.type"));
+        let entries = file::entries(&text).map_err(|why| refuse(format!("{}, {why}", path.display())))?;
+
         for file::Entry { line, name, value } in entries {
             let name = name.trim().to_ascii_lowercase();
             let place = format_args!("{}, line {line}: {}", path.display(), lookup::shown(&name));
@@ -178,7 +187,7 @@ impl Config {
 
     #[doc(hidden)]
     pub fn registry(&self) -> Result<Option<RegistrySettings>> {
-        RegistrySettings::new(&self.settings)
+        RegistrySettings::new(&self.settings, self.oauth.as_ref())
     }
 
     /// The brokers' TLS configuration, if they use TLS.
@@ -192,6 +201,6 @@ impl Config {
 
     /// Call this on the program's runtime.
     pub(crate) fn sasl(&self) -> Result<Option<Sasl>> {
-        Sasl::new(&self.settings.security, self.oauth.as_ref())
+        Sasl::new(&self.settings, self.oauth.as_ref())
     }
 }

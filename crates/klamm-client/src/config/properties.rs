@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use super::material::{Material, store_type};
 use super::parsed::Parsed;
-use super::pem::Holds::{Identity, Trust};
-use super::pem::{Pem, store_type};
+use super::security::TokenSource;
 use super::value::*;
 use super::{Compression, Engine, GroupProtocol, OffsetReset, Settings, jaas};
 
@@ -55,6 +55,9 @@ pub(super) const PROPERTIES: &[Property] = properties! { text:
     "compression.type" | "compression.codec" => compression = choice(text, CODECS)?;
     "max.request.size" | "message.max.bytes" => request_bytes = (!text.is_empty()).then(|| size(text)).transpose()?;
 
+    // librdkafka's 0 means "never".
+    "delivery.timeout.ms" | "message.timeout.ms" => delivery_timeout = millis(if text == "0" { "2147483647" } else { text })?;
+    "client.rack" => rack = name(text)?;
     "commit.interval.ms" => transaction_interval = millis(text)?;
     "transaction.timeout.ms" => transaction_timeout = millis(text)?;
     "transactional.id" => transactional_prefix = name(text)?;
@@ -72,16 +75,26 @@ pub(super) const PROPERTIES: &[Property] = properties! { text:
     "sasl.username" => security.username = optional(text);
     "sasl.password" => security.password = optional(text);
     "sasl.jaas.config" => security.jaas = jaas::parse(text)?;
-    "sasl.oauthbearer.token.endpoint.url" => security.token_url = optional(text);
+    "sasl.oauthbearer.token.endpoint.url" => security.oidc.url = optional(text);
+    "sasl.oauthbearer.client.credentials.client.id" | "sasl.oauthbearer.client.id" => security.oidc.client_id = optional(text);
+    "sasl.oauthbearer.client.credentials.client.secret" | "sasl.oauthbearer.client.secret" => security.oidc.secret = optional(text);
+    "sasl.oauthbearer.scope" => security.oidc.scope = optional(text);
+    "sasl.oauthbearer.header.urlencode" => security.oidc.is_encoded = flag(text)?;
+    "https.ca.location" => security.https_ca = Material::file(text)?;
+    "sasl.login.callback.handler.class" => security.is_msk_login = is_msk(text);
+    "sasl.client.callback.handler.class" => security.is_msk_client = is_msk(text);
     "sasl.oauthbearer.extensions" => security.extensions = extensions(text)?;
 
-    "ssl.ca.location" | "ssl.truststore.location" => security.tls.ca = Pem::file(text, Trust)?;
-    "ssl.ca.pem" | "ssl.truststore.certificates" => security.tls.ca = Pem::text(text);
-    "ssl.certificate.location" => security.tls.certificate = Pem::file(text, Identity)?;
-    "ssl.certificate.pem" | "ssl.keystore.certificate.chain" => security.tls.certificate = Pem::text(text);
-    "ssl.key.location" => security.tls.key = Pem::file(text, Identity)?;
-    "ssl.key.pem" | "ssl.keystore.key" => security.tls.key = Pem::text(text);
-    "ssl.keystore.location" => security.tls.keystore = Pem::file(text, Identity)?;
+    "ssl.ca.location" | "ssl.truststore.location" => security.tls.ca = Material::file(text)?;
+    "ssl.ca.pem" | "ssl.truststore.certificates" => security.tls.ca = Material::text(text);
+    "ssl.certificate.location" => security.tls.certificate = Material::file(text)?;
+    "ssl.certificate.pem" | "ssl.keystore.certificate.chain" => security.tls.certificate = Material::text(text);
+    "ssl.key.location" => security.tls.key = Material::file(text)?;
+    "ssl.key.pem" | "ssl.keystore.key" => security.tls.key = Material::text(text);
+    "ssl.keystore.location" => security.tls.keystore = Material::file(text)?;
+    "ssl.truststore.password" => security.tls.ca_password = optional(text);
+    "ssl.keystore.password" => security.tls.passwords.store = optional(text);
+    "ssl.key.password" => security.tls.passwords.key = optional(text);
     "ssl.endpoint.identification.algorithm" => security.tls.any_host_name = any_host_name(text)?;
     "ssl.enabled.protocols" => security.tls.only_tls13 = only_tls13(text)?;
 
@@ -90,6 +103,11 @@ pub(super) const PROPERTIES: &[Property] = properties! { text:
     "basic.auth.credentials.source" | "schema.registry.basic.auth.credentials.source" =>
         registry.inherit_sasl = choice(text, &[("USER_INFO", false), ("URL", false), ("SASL_INHERIT", true)])?;
     "bearer.auth.token" | "schema.registry.bearer.auth.token" => registry.bearer = token(text)?;
+    "bearer.auth.credentials.source" | "schema.registry.bearer.auth.credentials.source" => registry.token_source = choice(text, TOKEN_SOURCES)?;
+    "bearer.auth.issuer.endpoint.url" | "schema.registry.bearer.auth.issuer.endpoint.url" => registry.oidc.url = optional(text);
+    "bearer.auth.client.id" | "schema.registry.bearer.auth.client.id" => registry.oidc.client_id = optional(text);
+    "bearer.auth.client.secret" | "schema.registry.bearer.auth.client.secret" => registry.oidc.secret = optional(text);
+    "bearer.auth.scope" | "schema.registry.bearer.auth.scope" => registry.oidc.scope = optional(text);
     "bearer.auth.logical.cluster" | "schema.registry.bearer.auth.logical.cluster" =>
         registry.logical_cluster = name(text)?;
     "bearer.auth.identity.pool.id" | "schema.registry.bearer.auth.identity.pool.id" =>
@@ -99,22 +117,25 @@ pub(super) const PROPERTIES: &[Property] = properties! { text:
         registry.value_strategy = name(text)?;
 
     "schema.registry.ssl.ca.location" | "schema.registry.ssl.truststore.location" =>
-        registry.tls.ca = Pem::file(text, Trust)?;
-    "schema.registry.ssl.ca.pem" | "schema.registry.ssl.truststore.certificates" => registry.tls.ca = Pem::text(text);
-    "schema.registry.ssl.certificate.location" => registry.tls.certificate = Pem::file(text, Identity)?;
+        registry.tls.ca = Material::file(text)?;
+    "schema.registry.ssl.ca.pem" | "schema.registry.ssl.truststore.certificates" => registry.tls.ca = Material::text(text);
+    "schema.registry.ssl.certificate.location" => registry.tls.certificate = Material::file(text)?;
     "schema.registry.ssl.certificate.pem" | "schema.registry.ssl.keystore.certificate.chain" =>
-        registry.tls.certificate = Pem::text(text);
-    "schema.registry.ssl.key.location" => registry.tls.key = Pem::file(text, Identity)?;
-    "schema.registry.ssl.key.pem" | "schema.registry.ssl.keystore.key" => registry.tls.key = Pem::text(text);
-    "schema.registry.ssl.keystore.location" => registry.tls.keystore = Pem::file(text, Identity)?;
+        registry.tls.certificate = Material::text(text);
+    "schema.registry.ssl.key.location" => registry.tls.key = Material::file(text)?;
+    "schema.registry.ssl.key.pem" | "schema.registry.ssl.keystore.key" => registry.tls.key = Material::text(text);
+    "schema.registry.ssl.keystore.location" => registry.tls.keystore = Material::file(text)?;
+    "schema.registry.ssl.truststore.password" => registry.tls.ca_password = optional(text);
+    "schema.registry.ssl.keystore.password" => registry.tls.passwords.store = optional(text);
+    "schema.registry.ssl.key.password" => registry.tls.passwords.key = optional(text);
     "schema.registry.ssl.endpoint.identification.algorithm" => registry.tls.any_host_name = any_host_name(text)?;
     "schema.registry.ssl.enabled.protocols" => registry.tls.only_tls13 = only_tls13(text)?;
 
     @checked
-    "ssl.truststore.type" => store_type(text, Trust);
-    "ssl.keystore.type" => store_type(text, Identity);
-    "schema.registry.ssl.truststore.type" => store_type(text, Trust);
-    "schema.registry.ssl.keystore.type" => store_type(text, Identity);
+    "ssl.truststore.type" => store_type(text);
+    "ssl.keystore.type" => store_type(text);
+    "schema.registry.ssl.truststore.type" => store_type(text);
+    "schema.registry.ssl.keystore.type" => store_type(text);
 };
 
 const OFFSET_RESETS: &[(&str, OffsetReset)] = &[
@@ -136,3 +157,9 @@ const CODECS: &[(&str, Compression)] = &[
 
 const GROUP_PROTOCOLS: &[(&str, GroupProtocol)] =
     &[("classic", GroupProtocol::Classic), ("consumer", GroupProtocol::Consumer)];
+
+const TOKEN_SOURCES: &[(&str, TokenSource)] = &[
+    ("STATIC_TOKEN", TokenSource::Static),
+    ("OAUTHBEARER", TokenSource::Issuer),
+    ("SASL_OAUTHBEARER_INHERIT", TokenSource::Brokers),
+];

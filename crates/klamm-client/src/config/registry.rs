@@ -2,7 +2,9 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::{Settings, tls};
+use super::security::TokenSource;
+use super::tokens::{Ask, Tokens};
+use super::{Settings, oidc, sasl, tls};
 use crate::error::{Error, ErrorKind, Result};
 
 /// What a registry client needs. It has no `Debug`, since it holds secrets.
@@ -14,6 +16,8 @@ pub struct RegistrySettings {
     pub basic: Option<(String, String)>,
     /// A bearer token.
     pub bearer: Option<String>,
+    /// Gives tokens that do not last.
+    pub tokens: Option<Ask>,
     /// Headers for each call.
     pub headers: Vec<(&'static str, String)>,
     /// The Java class in `key.subject.name.strategy`.
@@ -25,7 +29,7 @@ pub struct RegistrySettings {
 }
 
 impl RegistrySettings {
-    pub(super) fn new(settings: &Settings) -> Result<Option<Self>> {
+    pub(super) fn new(settings: &Settings, callback: Option<&Tokens>) -> Result<Option<Self>> {
         let registry = &settings.registry;
         let refuse = |why: &str| Error::new(ErrorKind::Config, why);
         let (mut urls, mut in_url) = (Vec::new(), None);
@@ -48,17 +52,32 @@ impl RegistrySettings {
             registry.user_info.as_ref().and_then(|info| info.expose().split_once(':')).map(owned).or(in_url)
         };
         let bearer = registry.bearer.as_ref().map(|token| token.expose().to_owned());
-        if basic.is_some() && bearer.is_some() {
-            return Err(refuse("the registry takes basic.auth.user.info or bearer.auth.token; remove one of them"));
+        let tokens = match registry.token_source {
+            TokenSource::Static => None,
+            TokenSource::Issuer => {
+                let tokens = oidc::tokens("bearer.auth.issuer.endpoint.url", &registry.oidc, &registry.tls);
+                let missing =
+                    || refuse("bearer.auth.credentials.source=OAUTHBEARER needs bearer.auth.issuer.endpoint.url");
+                Some(tokens.map_err(|why| refuse(&why))?.ok_or_else(missing)?)
+            }
+            TokenSource::Brokers => Some(sasl::tokens(settings, callback).map_err(|why| refuse(&why))?),
+        };
+        if basic.is_some() && (bearer.is_some() || tokens.is_some()) {
+            return Err(refuse("the registry takes basic.auth.user.info or a bearer token; remove one of them"));
         }
+        let security = &settings.security;
+        let mut extensions = security.extensions.iter().chain(security.jaas.iter().flat_map(|login| &login.extensions));
+        let inherited_pool =
+            extensions.find(|(name, _)| name == "identityPoolId" && registry.token_source == TokenSource::Brokers);
+        let pool = registry.identity_pool.clone().or(inherited_pool.map(|(_, pool)| pool.clone()));
         let secure = urls.iter().any(|url| url.starts_with("https:"));
         let tls = if secure { registry.tls.client_config("schema.registry.")? } else { tls::unused()? };
-        let headers =
-            [("target-sr-cluster", &registry.logical_cluster), ("confluent-identity-pool-id", &registry.identity_pool)];
+        let headers = [("target-sr-cluster", &registry.logical_cluster), ("confluent-identity-pool-id", &pool)];
         Ok(Some(Self {
             urls,
             basic,
             bearer,
+            tokens: tokens.map(|tokens| tokens.ask),
             headers: headers.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))).collect(),
             key_strategy: registry.key_strategy.clone(),
             value_strategy: registry.value_strategy.clone(),

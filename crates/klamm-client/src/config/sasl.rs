@@ -1,15 +1,13 @@
 //! Turns the `sasl.*` properties and the OAuth callback into credentials.
 
-use std::fmt;
-use std::path::PathBuf;
-use std::sync::Arc;
-
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 
-use super::Secret;
-use super::security::{Mechanism, Security};
+use super::material::Material;
+use super::parsed::Parsed;
+use super::security::{Mechanism, Oidc, Security, Tls};
+use super::settings::Settings;
+use super::tokens::Tokens;
+use super::{Secret, oidc};
 use crate::env::join_or_abort;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -40,37 +38,24 @@ pub struct Credentials {
 pub struct OAuth {
     /// Sent with each token, such as Confluent Cloud's `logicalCluster`.
     pub extensions: Vec<(String, String)>,
-    callback: Callback,
+    tokens: Tokens,
     runtime: Handle,
 }
 
-#[derive(Clone)]
-pub(super) struct Callback(pub(super) Arc<dyn Fn() -> BoxFuture<'static, Result<String, String>> + Send + Sync>);
-
-impl fmt::Debug for Callback {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Callback")
-    }
-}
-
 impl OAuth {
-    /// Asks for a token. The callback is the program's code, so it runs on the program's runtime, whoever calls this.
+    /// Asks for a token. That may be the program's code, so it runs on the program's runtime, whoever calls this.
     pub async fn token(&self) -> Result<String> {
-        let callback = self.callback.clone();
-        let asked = join_or_abort(self.runtime.spawn(async move { Ok(callback.0().await) })).await;
-        let why = match asked {
-            Ok(Ok(token)) if !token.trim().is_empty() && token.trim().bytes().all(|byte| byte.is_ascii_graphic()) => {
-                return Ok(token.trim().into());
-            }
-            Ok(Ok(_)) => {
-                "it is empty, or has spaces or control characters; give the bare token, without \"Bearer\"".into()
-            }
-            Ok(Err(why)) => why,
-            Err(ended) => ended.to_string(),
-        };
-        // An identity provider's outage passes.
-        Err(Error::new(ErrorKind::Authentication, format_args!("no OAuth token (Config::oauth_token): {why}"))
-            .passing())
+        let ask = self.tokens.ask.clone();
+        let asked = join_or_abort(self.runtime.spawn(async move { Ok(ask().await) })).await;
+        asked.unwrap_or_else(|ended| Err(ended.to_string())).map_err(|why| {
+            // An identity provider's outage passes.
+            Error::new(ErrorKind::Authentication, format_args!("no OAuth token ({}): {why}", self.origin())).passing()
+        })
+    }
+
+    /// The function or the property that its tokens come from.
+    pub fn origin(&self) -> &'static str {
+        self.tokens.origin
     }
 }
 
@@ -86,7 +71,8 @@ impl Sasl {
     }
 
     /// Must be called on the runtime that the callback is to run on.
-    pub(super) fn new(security: &Security, callback: Option<&Callback>) -> Result<Option<Self>> {
+    pub(super) fn new(settings: &Settings, callback: Option<&Tokens>) -> Result<Option<Self>> {
+        let security = &settings.security;
         let refuse = |why: &str| Error::new(ErrorKind::Config, why);
         if !security.uses_sasl() {
             if callback.is_some() || security.credentials().is_some() {
@@ -99,20 +85,19 @@ impl Sasl {
         let jaas = security.jaas.as_ref();
         let implied = jaas.and_then(|login| login.mechanism).or(callback.map(|_| Mechanism::OAuthBearer));
         let with = match security.mechanism.or(implied) {
-            None => return Err(refuse("set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER")),
+            None => {
+                return Err(refuse(
+                    "set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM",
+                ));
+            }
             Some(Mechanism::Plain) => Self::Plain,
             Some(Mechanism::ScramSha256) => Self::ScramSha256,
             Some(Mechanism::ScramSha512) => Self::ScramSha512,
-            Some(Mechanism::OAuthBearer) => {
-                let callback = callback.cloned().or_else(|| token_file(security)).ok_or_else(|| {
-                    refuse(
-                        "OAUTHBEARER and MSK's IAM need tokens, which klamm does not fetch or sign itself; give \
-                         Config::oauth_token a callback, or set sasl.oauthbearer.token.endpoint.url to a file: URL",
-                    )
-                })?;
+            Some(Mechanism::OAuthBearer | Mechanism::AwsMskIam) => {
+                let tokens = tokens(settings, callback).map_err(|why| refuse(&why))?;
                 let mut extensions = security.extensions.clone();
                 extensions.extend(jaas.into_iter().flat_map(|login| login.extensions.clone()));
-                return Ok(Some(Self::OAuthBearer(OAuth { extensions, callback, runtime: Handle::current() })));
+                return Ok(Some(Self::OAuthBearer(OAuth { extensions, tokens, runtime: Handle::current() })));
             }
         };
         let missing =
@@ -125,9 +110,36 @@ impl Sasl {
     }
 }
 
-/// As in Java, a `file:` URL names a file that something else keeps fresh.
-fn token_file(security: &Security) -> Option<Callback> {
-    let path = security.token_url.as_ref()?.expose().strip_prefix("file:")?;
-    let path = PathBuf::from(path.strip_prefix("//").unwrap_or(path));
-    Some(Callback(Arc::new(move || std::future::ready(super::file::read_text(&path)).boxed())))
+/// Where the brokers' tokens come from: the program's callback, or else a URL, or else MSK's IAM.
+pub(super) fn tokens(settings: &Settings, callback: Option<&Tokens>) -> Parsed<Tokens> {
+    let security = &settings.security;
+    if let Some(callback) = callback {
+        return Ok(callback.clone());
+    }
+    let (oidc, trust) = endpoint(security)?;
+    if let Some(tokens) = oidc::tokens("sasl.oauthbearer.token.endpoint.url", &oidc, &trust)? {
+        return Ok(tokens);
+    }
+    let mechanisms = [security.mechanism, security.jaas.as_ref().and_then(|login| login.mechanism)];
+    if mechanisms.contains(&Some(Mechanism::AwsMskIam)) || security.is_msk_login || security.is_msk_client {
+        #[cfg(feature = "msk-iam")]
+        return super::msk::tokens(settings);
+        #[cfg(not(feature = "msk-iam"))]
+        return Err(
+            "MSK's IAM needs the cargo feature `msk-iam` of klamm; turn it on, or sign in Config::oauth_token".into()
+        );
+    }
+    Err("OAUTHBEARER needs tokens; set sasl.oauthbearer.token.endpoint.url, or give Config::oauth_token a callback"
+        .into())
+}
+
+/// The properties win over what `sasl.jaas.config` says, as in Java.
+fn endpoint(security: &Security) -> Parsed<(Oidc, Tls)> {
+    let mut oidc = security.oidc.clone();
+    oidc.client_id = oidc.client_id.or(security.option("clientId").map(Into::into));
+    oidc.secret = oidc.secret.or(security.option("clientSecret").map(Into::into));
+    oidc.scope = oidc.scope.or(security.option("scope").map(Into::into));
+    let store = Material::file(security.option("ssl.truststore.location").unwrap_or_default())?;
+    let ca_password = security.option("ssl.truststore.password").map(Into::into);
+    Ok((oidc, Tls { ca: security.https_ca.clone().or(store), ca_password, ..Tls::default() }))
 }

@@ -94,6 +94,10 @@ pub struct Settings {
     pub compression: Compression,
     /// `max.request.size`, if it was set.
     pub request_bytes: Option<usize>,
+    /// `delivery.timeout.ms`
+    pub delivery_timeout: Duration,
+    /// `client.rack`
+    pub rack: Option<String>,
     /// `group.protocol`
     pub group_protocol: GroupProtocol,
     /// `partition.assignment.strategy`, the preferred one first.
@@ -142,6 +146,8 @@ impl Default for Settings {
             partition_fetch_bytes: 1 << 20,
             compression: Compression::Lz4,
             request_bytes: None,
+            delivery_timeout: Duration::from_secs(120),
+            rack: None,
             group_protocol: GroupProtocol::Classic,
             assignors: vec![Assignor::CooperativeSticky, Assignor::Range],
             remote_assignor: None,

@@ -99,18 +99,23 @@ fn a_backslash_means_what_it_means_to_the_client_that_owns_the_property() {
 }
 
 #[tokio::test]
-async fn msks_iam_file_asks_for_the_callback_and_then_uses_it() {
-    let config = read(
-        "security.protocol = SASL_SSL\nsasl.mechanism = AWS_MSK_IAM\n\
-         sasl.jaas.config = software.amazon.msk.auth.iam.IAMLoginModule required awsProfileName=\"x\";\n\
-         sasl.client.callback.handler.class = software.amazon.msk.auth.iam.IAMClientCallbackHandler",
-    );
-    let config = config.unwrap();
-    refused(config.sasl(), &["Config::oauth_token"]);
-    let Some(Sasl::OAuthBearer(oauth)) = config.oauth_token(async || Ok("signed\n".into())).sasl().unwrap() else {
-        panic!("not OAuth");
+async fn msks_two_kinds_of_file_lead_to_its_signer_unless_there_is_a_callback() {
+    let head = "bootstrap.servers=b-1.a.b.c2.kafka.eu-west-1.amazonaws.com:9098\nsecurity.protocol = SASL_SSL";
+    let own = "sasl.mechanism = AWS_MSK_IAM\nsasl.jaas.config = software.amazon.msk.auth.iam.IAMLoginModule required;";
+    let bearer = "sasl.mechanism=OAUTHBEARER\n\
+    sasl.login.callback.handler.class=software.amazon.msk.auth.iam.IAMOAuthBearerLoginCallbackHandler";
+    let oauth = |config: &Config| match config.sasl() {
+        Ok(Some(Sasl::OAuthBearer(oauth))) => oauth,
+        other => panic!("{other:?}"),
     };
-    assert_eq!(oauth.token().await.unwrap(), "signed");
+    for login in [own, bearer] {
+        let config = read(format!("{head}\n{login}")).unwrap();
+        // No token is asked for, since this machine's chain might call a metadata address.
+        #[cfg(feature = "msk-iam")]
+        assert_eq!(oauth(&config).origin(), "MSK's IAM");
+        assert_eq!(oauth(&config.oauth_token(async || Ok("signed\n".into()))).token().await.unwrap(), "signed");
+    }
+    refused(read(format!("{head}\nsasl.mechanism=OAUTHBEARER")).unwrap().sasl(), &["Config::oauth_token"]);
 }
 
 #[tokio::test]
@@ -126,17 +131,18 @@ async fn a_token_or_an_extension_cannot_add_fields_to_the_sasl_message() {
 }
 
 #[test]
-fn java_stores_are_refused_with_the_command_that_converts_them() {
-    let aiven = "security.protocol=SSL\nssl.protocol=TLS\nssl.keystore.type=PKCS12\n\
-                 ssl.keystore.location=my keys/client.keystore.p12\nssl.keystore.password=s3cr3t\nssl.key.password=s3cr3t";
-    refused(read(aiven), &["line 4", "keytool -importkeystore -srckeystore 'my keys/client.keystore.p12'"]);
-    refused(read("ssl.truststore.location=/t.JKS"), &["keytool -list -rfc -keystore /t.JKS > ca.pem"]);
-    refused(Config::new("k").set("schema.registry.ssl.truststore.type", "JKS"), &["keytool"]);
-
-    let cacerts = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&cacerts, b"\xfe\xed\xfe\xed\0\0\0\x02").unwrap();
-    let config = Config::new("k").set("ssl.truststore.location", cacerts.path().display()).unwrap();
-    refused(config.set("security.protocol", "SSL").unwrap().tls(), &["ssl.truststore.location", "keytool"]);
+fn a_store_that_is_damaged_or_of_another_kind_is_refused() {
+    refused(Config::new("k").set("schema.registry.ssl.truststore.type", "JCEKS"), &["keytool"]);
+    let store = tempfile::NamedTempFile::new().unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    for round in 0..300 {
+        let head: &[u8] =
+            [&b"\xfe\xed\xfe\xed\0\0\0\x02\xff\xff\xff\xff\0\0\0\x01"[..], b"\x30\x82\0", b"\xff"][round % 3];
+        let tail = (0..random.usize(..120)).map(|_| if random.bool() { 0 } else { random.u8(..) });
+        std::fs::write(&store, Vec::from_iter(head.iter().copied().chain(tail))).unwrap();
+        let config = Config::new("k").set("ssl.truststore.location", store.path().display()).unwrap();
+        refused(config.set("security.protocol", "SSL").unwrap().tls(), &["ssl.truststore.location"]);
+    }
 }
 
 #[test]
@@ -223,8 +229,7 @@ fn the_environment_gives_properties_and_may_hold_other_things() {
 
 #[test]
 fn debug_shows_no_secret() {
-    let more =
-        "sasl.password=s3cr3t\nssl.key.pem=s3cr3t\nbearer.auth.token=s3cr3t\nschema.registry.url=http://u:s3cr3t@r";
+    let more = "sasl.password=s3cr3t\nssl.key.pem=s3cr3t\nssl.key.password=s3cr3t\nbearer.auth.client.secret=s3cr3t\nbearer.auth.token=s3cr3t\nschema.registry.url=http://u:s3cr3t@r";
     let config = read(format!("{CONFLUENT_JAVA}{more}")).unwrap();
     let shown = format!("{config:?} {:?}", config.sasl());
     assert!(shown.contains("pkc-1.example.com") && !shown.contains("s3cr3t"), "{shown}");

@@ -11,8 +11,8 @@ use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
+use super::material::{Content, Material, Passwords};
 use super::parsed::Parsed;
-use super::pem::{Holds, Pem};
 use super::security::Tls;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -44,7 +44,7 @@ impl Tls {
         let [certificate, key] = [&self.certificate, &self.key].map(|pem| pem.clone().or(self.keystore.clone()));
         let identity = match (certificate, key) {
             (None, None) => return Ok(builder.with_no_client_auth()),
-            (Some(certificate), Some(key)) => Identity::new(certificate, key, provider),
+            (Some(certificate), Some(key)) => Identity::new(certificate, key, self.passwords.clone(), provider),
             _ => Err("mutual TLS needs both a certificate and its key".into()),
         };
         let names =
@@ -70,28 +70,40 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 /// Our certificate, read anew for each handshake so that a renewed one is used without a restart.
-#[derive(Debug)]
 struct Identity {
-    certificate: Pem,
-    key: Pem,
+    certificate: Material,
+    key: Material,
+    passwords: Passwords,
     provider: Arc<CryptoProvider>,
-    last_good: Mutex<Option<Arc<CertifiedKey>>>,
+    /// With what it was made from, since a password takes long to apply.
+    last_good: Mutex<Option<([Content; 2], Arc<CertifiedKey>)>>,
+}
+
+impl std::fmt::Debug for Identity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Identity")
+    }
 }
 
 impl Identity {
-    fn new(certificate: Pem, key: Pem, provider: Arc<CryptoProvider>) -> Parsed<Self> {
-        let identity = Self { certificate, key, provider, last_good: Mutex::default() };
+    fn new(certificate: Material, key: Material, passwords: Passwords, provider: Arc<CryptoProvider>) -> Parsed<Self> {
+        let identity = Self { certificate, key, passwords, provider, last_good: Mutex::default() };
         identity.reload().map(|()| identity)
     }
 
     fn reload(&self) -> Parsed<()> {
-        let (chain, key) = (self.certificate.certificates(Holds::Identity)?, self.key.key()?);
+        let contents = [self.certificate.read()?, self.key.read()?];
+        if self.last_good.lock().as_ref().is_some_and(|(known, _)| *known == contents) {
+            return Ok(());
+        }
+        let chain = contents[0].chain(&self.passwords).map_err(|why| self.certificate.about(&why))?;
+        let key = contents[1].key(&self.passwords).map_err(|why| self.key.about(&why))?;
         let loaded = CertifiedKey::from_der(chain, key, &self.provider).map_err(|error| match error {
             rustls::Error::InconsistentKeys(_) => "the key does not belong to the first certificate".into(),
             rustls::Error::InvalidCertificate(_) => format!("the certificate must be X.509 version 3 ({error})"),
             _ => format!("the key must be RSA of 2048 bits or more, P-256, P-384 or Ed25519 ({error})"),
         })?;
-        *self.last_good.lock() = Some(Arc::new(loaded));
+        *self.last_good.lock() = Some((contents, Arc::new(loaded)));
         Ok(())
     }
 }
@@ -101,7 +113,7 @@ impl ResolvesClientCert for Identity {
         if let Err(why) = self.reload() {
             tracing::warn!("keeping the client certificate read earlier: {why}");
         }
-        self.last_good.lock().clone()
+        self.last_good.lock().as_ref().map(|(_, key)| key.clone())
     }
 
     fn has_certs(&self) -> bool {
@@ -120,10 +132,12 @@ struct Verifier {
 
 impl Verifier {
     fn new(tls: &Tls, provider: &Arc<CryptoProvider>) -> Parsed<Self> {
-        let named = tls.ca.as_ref().map(|ca| ca.certificates(Holds::Trust)).transpose()?;
+        let named = tls.ca.as_ref().map(|ca| ca.trusted(tls.ca_password.as_ref())).transpose()?;
         let mut roots = RootCertStore::empty();
-        roots
-            .add_parsable_certificates(named.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs));
+        roots.add_parsable_certificates(named.clone().unwrap_or_default());
+        if named.is_none() || tls.keeps_system_roots {
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        }
         let usual = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider.clone()).build();
         let usual = usual.map_err(|_| match named {
             Some(_) => "none of the certificates can be read",

@@ -94,13 +94,14 @@ pub(super) fn mechanism(text: &str) -> Parsed<Option<Mechanism>> {
         ("SCRAM-SHA-256", ScramSha256),
         ("SCRAM-SHA-512", ScramSha512),
         ("OAUTHBEARER", OAuthBearer),
+        ("AWS_MSK_IAM", AwsMskIam),
     ];
-    match text.to_ascii_uppercase().as_str() {
-        "" => Ok(None),
-        // Java's own name for MSK's IAM. The same listener takes a signed token through OAUTHBEARER.
-        "AWS_MSK_IAM" => Ok(Some(OAuthBearer)),
-        _ => choice(text, &known).map(Some),
-    }
+    if text.is_empty() { Ok(None) } else { choice(text, &known).map(Some) }
+}
+
+/// Whether a callback handler's class is one of MSK's.
+pub(super) fn is_msk(class: &str) -> bool {
+    class.starts_with("software.amazon.msk.auth.iam.")
 }
 
 /// Whether `ssl.endpoint.identification.algorithm` turns the check off, as Java or librdkafka spells that.

@@ -83,7 +83,9 @@ impl Dialer {
         })?;
         let Some(sasl) = &self.sasl else { return Ok((link, None)) };
         *stage = match sasl {
-            Sasl::OAuthBearer(_) => "authenticating, or waiting for the Config::oauth_token callback",
+            Sasl::OAuthBearer(_) => {
+                "authenticating, or waiting for a token from Config::oauth_token, the identity provider or AWS"
+            }
             _ => "authenticating",
         };
         let renew_at = sasl::authenticate(&mut link, sasl, env).await?;

@@ -27,8 +27,8 @@ pub(super) async fn authenticate(link: &mut Link, sasl: &Sasl, env: &Env) -> Res
         Sasl::OAuthBearer(oauth) => bearer(link, oauth).await,
     };
     let last = last.map_err(|error| match (error.code(), sasl) {
-        (Some(ResponseError::SaslAuthenticationFailed), Sasl::OAuthBearer(_)) => {
-            error.adding("check the token that Config::oauth_token gives")
+        (Some(ResponseError::SaslAuthenticationFailed), Sasl::OAuthBearer(oauth)) => {
+            error.adding(format_args!("check the token that {} gives, and its rights", oauth.origin()))
         }
         (Some(ResponseError::SaslAuthenticationFailed), _) => {
             error.adding("check sasl.username and sasl.password (or sasl.jaas.config), and sasl.mechanism")

@@ -25,7 +25,8 @@ pub(crate) trait Engine: Send + Sync {
     /// The first sequence of a producer that no broker has seen. [`Sequence::NONE`] if the engine is not idempotent.
     fn identity(&self) -> BoxFuture<'_, Result<Sequence>>;
 
-    fn produce<'a>(&'a self, broker: i32, writes: &'a [Write]) -> BoxFuture<'a, Vec<Result<()>>>;
+    /// Gives each batch's offset, or -1 if the broker does not say.
+    fn produce<'a>(&'a self, broker: i32, writes: &'a [Write]) -> BoxFuture<'a, Vec<Result<i64>>>;
 }
 
 /// One partition of one incarnation of a topic.
@@ -45,6 +46,10 @@ pub(crate) struct Fetch {
     pub wait: Duration,
     /// Whether open and aborted transactions are kept from the reader.
     pub is_committed: bool,
+    /// With a rack, a leader may name a replica to read from.
+    pub rack: Option<String>,
+    /// Polls with one number follow each other, and are for much the same partitions.
+    pub series: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -64,6 +69,8 @@ pub(crate) struct Fetched {
     pub end: Option<i64>,
     /// Whether an open transaction keeps records past that end from the reader.
     pub hides_records: bool,
+    /// The broker to ask in this one's place. It then sends no records.
+    pub referral: Option<i32>,
 }
 
 pub(crate) struct Write {

@@ -5,6 +5,7 @@ mod interface;
 mod native;
 #[cfg(feature = "rskafka")]
 mod rskafka;
+mod session;
 mod setbacks;
 
 use std::sync::Arc;

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{FetchRequest, InitProducerIdRequest, ProduceRequest, TransactionalId};
 use kafka_protocol::protocol::Request;
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::idle::Idle;
 use super::interface::{Engine, Fetch, Fetched, Read, Target, Write, by_topic};
+use super::session::{self, Session};
 use crate::batch::{Compression, Sequence};
 use crate::cluster::{Cluster, topic_name};
 use crate::config::Address;
@@ -27,6 +29,8 @@ const ACKS_ALL: i16 = -1;
 pub(crate) struct Native {
     cluster: Cluster,
     idle: Idle<(String, u16), Connection>,
+    /// By broker and series.
+    sessions: Mutex<BTreeMap<(i32, u64), Session>>,
 }
 
 /// How an answer names a partition.
@@ -45,9 +49,47 @@ fn saturate(number: impl TryInto<i32>) -> i32 {
     number.try_into().unwrap_or(i32::MAX)
 }
 
+fn request(fetch: &Fetch, session: Option<&mut Session>) -> FetchRequest {
+    let mut request = FetchRequest::default()
+        .with_max_wait_ms(saturate(fetch.wait.as_millis()))
+        .with_min_bytes(1)
+        .with_max_bytes(saturate(fetch.max_bytes))
+        .with_isolation_level(fetch.is_committed.into())
+        .with_rack_id(fetch.rack.clone().unwrap_or_default().into());
+    let (reads, forgotten) = match session {
+        Some(session) => {
+            let changes = session.changes(&fetch.reads);
+            request.session_id = session.id;
+            request.session_epoch = session.epoch;
+            changes
+        }
+        None => (fetch.reads.iter().collect(), Vec::new()),
+    };
+    let partition = |read: &&Read| {
+        FetchPartition::default()
+            .with_partition(read.target.partition.partition)
+            .with_current_leader_epoch(read.leader_epoch)
+            .with_fetch_offset(read.offset)
+            .with_partition_max_bytes(saturate(fetch.partition_bytes))
+    };
+    let topics = by_topic(&reads, |read| &read.target).into_iter().map(|(target, reads)| {
+        FetchTopic::default()
+            .with_topic(topic_name(&target.partition.topic))
+            .with_topic_id(target.topic_id)
+            .with_partitions(reads.into_iter().map(partition).collect())
+    });
+    let forgotten = by_topic(&forgotten, |target| target).into_iter().map(|(target, all)| {
+        ForgottenTopic::default()
+            .with_topic(topic_name(&target.partition.topic))
+            .with_topic_id(target.topic_id)
+            .with_partitions(all.iter().map(|it| it.partition.partition).collect())
+    });
+    request.with_topics(topics.collect()).with_forgotten_topics_data(forgotten.collect())
+}
+
 impl Native {
     pub(crate) fn new(cluster: &Cluster) -> Self {
-        Self { cluster: cluster.clone(), idle: Idle::new() }
+        Self { cluster: cluster.clone(), idle: Idle::new(), sessions: Mutex::default() }
     }
 
     /// Returns the answer and the version that was spoken, which is at most `newest`.
@@ -73,51 +115,53 @@ impl Native {
     }
 
     async fn try_fetch(&self, fetch: &Fetch) -> Result<Vec<Result<Fetched>>> {
-        let partition = |read: &Read| {
-            FetchPartition::default()
-                .with_partition(read.target.partition.partition)
-                .with_current_leader_epoch(read.leader_epoch)
-                .with_fetch_offset(read.offset)
-                .with_partition_max_bytes(saturate(fetch.partition_bytes))
-        };
-        let topics = by_topic(&fetch.reads, |read| &read.target).into_iter().map(|(target, reads)| {
-            FetchTopic::default()
-                .with_topic(topic_name(&target.partition.topic))
-                .with_topic_id(target.topic_id)
-                .with_partitions(reads.into_iter().map(partition).collect())
-        });
-        let request = FetchRequest::default()
-            .with_max_wait_ms(saturate(fetch.wait.as_millis()))
-            .with_min_bytes(1)
-            .with_max_bytes(saturate(fetch.max_bytes))
-            .with_isolation_level(fetch.is_committed.into())
-            .with_topics(topics.collect());
+        let series = fetch.series.map(|series| (fetch.broker, series));
+        // It is put back only with an answer, since any other end leaves its epoch in doubt.
+        let mut session = series.and_then(|series| self.sessions.lock().remove(&series));
+        if series.is_some() && fetch.reads.len() >= session::LEAST_PARTITIONS {
+            session.get_or_insert_default();
+        }
         let by_id = fetch.reads.iter().all(|read| !read.target.topic_id.is_nil());
-        let (answer, version) = self.send(fetch.broker, &request, newest(by_id), fetch.wait).await?;
+        let (answer, version, is_incremental) = loop {
+            let request = request(fetch, session.as_mut());
+            let (answer, version) = self.send(fetch.broker, &request, newest(by_id), fetch.wait).await?;
+            let is_incremental = request.session_epoch > 0;
+            match &mut session {
+                // A broker evicts sessions as it likes.
+                Some(session) if is_incremental && answer.error_code != 0 => session.restart(),
+                _ => break (answer, version, is_incremental),
+            }
+        };
         Error::check(answer.error_code, format_args!("fetch from broker {}", fetch.broker))?;
+
         let found: BTreeMap<Key<'_>, _> = (answer.responses.iter())
             .flat_map(|topic| topic.partitions.iter().map(move |data| (topic, data)))
             .map(|(topic, data)| ((topic.topic_id, topic.topic.as_str(), data.partition_index), data))
             .collect();
-        // A broker that throttles a fetch leaves its partitions out.
+        // A broker that throttles a fetch leaves its partitions out too, whatever they have.
+        let is_whole = is_incremental && answer.throttle_time_ms == 0;
         let fetched = |read: &Read| match found.get(&key(&read.target, version)) {
-            Some(data) => Self::fetched(read, data, fetch.is_committed),
-            None => Ok(Fetched::default()),
+            Some(data) => {
+                let fetched = Self::fetched(read, data, fetch.is_committed);
+                session.iter_mut().for_each(|session| session.note(&read.target.partition, fetched.as_ref().ok()));
+                fetched
+            }
+            None => Ok(session
+                .as_ref()
+                .filter(|_| is_whole)
+                .map(|it| it.unchanged(&read.target.partition))
+                .unwrap_or_default()),
         };
-        Ok(fetch.reads.iter().map(fetched).collect())
+        let fetched = fetch.reads.iter().map(fetched).collect();
+        if let Some((series, mut session)) = series.zip(session) {
+            session.advance(answer.session_id);
+            self.sessions.lock().insert(series, session);
+        }
+        Ok(fetched)
     }
 
     fn fetched(read: &Read, data: &PartitionData, committed: bool) -> Result<Fetched> {
         Error::check(data.error_code, format_args!("fetch {} at offset {}", read.target.partition, read.offset))?;
-        // The leader then sends no records, so waiting for them would stall in silence.
-        if data.preferred_read_replica.0 >= 0 {
-            let (partition, replica) = (&read.target.partition, data.preferred_read_replica.0);
-            let message = format!(
-                "the leader of {partition} refers its readers to broker {replica}, and klamm reads only from leaders; \
-                 have the broker's replica.selector.class choose the leader for a client with no rack"
-            );
-            return Err(Error::new(ErrorKind::Protocol, message));
-        }
         let known = |offset: i64| (offset >= 0).then_some(offset);
         let aborted = data.aborted_transactions.iter().flatten().filter(|_| committed);
         Ok(Fetched {
@@ -125,12 +169,12 @@ impl Native {
             aborted: aborted.map(|aborted| (aborted.first_offset, aborted.producer_id.0)).collect(),
             log_start: known(data.log_start_offset),
             end: known(data.last_stable_offset).filter(|_| committed).or(known(data.high_watermark)),
+            referral: Some(data.preferred_read_replica.0).filter(|replica| *replica >= 0),
             hides_records: committed && (0..data.high_watermark).contains(&data.last_stable_offset),
         })
     }
 
-    /// As [`Engine::produce`], under a transactional id and in a version up to the one beside it. It gives the offset of
-    /// each batch, or -1.
+    /// As [`Engine::produce`], under a transactional id and in a version up to the one beside it.
     pub(crate) async fn produce_in(
         &self,
         transaction: Option<(&str, i16)>,
@@ -219,9 +263,7 @@ impl Engine for Native {
         })
     }
 
-    fn produce<'a>(&'a self, broker: i32, writes: &'a [Write]) -> BoxFuture<'a, Vec<Result<()>>> {
-        Box::pin(
-            async move { self.produce_in(None, broker, writes).await.into_iter().map(|it| it.map(drop)).collect() },
-        )
+    fn produce<'a>(&'a self, broker: i32, writes: &'a [Write]) -> BoxFuture<'a, Vec<Result<i64>>> {
+        Box::pin(self.produce_in(None, broker, writes))
     }
 }

@@ -140,7 +140,7 @@ impl Rskafka {
         Ok(Fetched { records: pack(&records).into(), end: Some(end), ..Fetched::default() })
     }
 
-    async fn write(&self, broker: i32, write: &Write) -> Result<()> {
+    async fn write(&self, broker: i32, write: &Write) -> Result<i64> {
         let batch = write.batch.open(usize::MAX)?;
         let records =
             batch.records().map(|record| their_record(&record?, &write.target)).collect::<Result<Vec<_>>>()?;
@@ -149,7 +149,9 @@ impl Rskafka {
             Some(Compression::Snappy) => TheirCodec::Snappy,
             _ => TheirCodec::NoCompression,
         };
-        let call = async move |client: &PartitionClient| client.produce(records, codec).await.map(drop);
+        let call = async move |client: &PartitionClient| {
+            client.produce(records, codec).await.map(|offsets| offsets.first().copied().unwrap_or(-1))
+        };
         self.call((broker, &write.target), ("write to", Duration::ZERO), call).await
     }
 }
@@ -179,7 +181,7 @@ impl Engine for Rskafka {
         Box::pin(async { Ok(Sequence::NONE) })
     }
 
-    fn produce<'a>(&'a self, broker: i32, writes: &'a [Write]) -> BoxFuture<'a, Vec<Result<()>>> {
+    fn produce<'a>(&'a self, broker: i32, writes: &'a [Write]) -> BoxFuture<'a, Vec<Result<i64>>> {
         Box::pin(join_all(writes.iter().map(|write| self.write(broker, write))))
     }
 }

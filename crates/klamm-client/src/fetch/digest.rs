@@ -28,15 +28,24 @@ pub(super) struct Digest {
     pub log_start: Option<i64>,
     pub end: Option<i64>,
     pub hides_records: bool,
+    pub referral: Option<i32>,
     /// Why the batch at `next` cannot be read.
     pub error: Option<Error>,
 }
 
 /// Batches are copied out, so that no reader, however slow, keeps the whole answer alive.
 pub(super) fn digest(fetched: Fetched, position: Position) -> Digest {
-    let Fetched { records, aborted, log_start, end, hides_records } = fetched;
-    let mut digest =
-        Digest { entries: Vec::new(), next: position, largest_batch: 0, log_start, end, hides_records, error: None };
+    let Fetched { records, aborted, log_start, end, hides_records, referral } = fetched;
+    let mut digest = Digest {
+        entries: Vec::new(),
+        next: position,
+        largest_batch: 0,
+        log_start,
+        end,
+        hides_records,
+        referral,
+        error: None,
+    };
     let mut transactions = Transactions::new(aborted);
     let (mut run, mut run_from) = (0..0, position);
     for batch in batch::split(records.clone()) {

@@ -25,6 +25,9 @@ use crate::partition::Position;
 const MIN_POLL_GAP: Duration = Duration::from_millis(5);
 const MAX_POLL_GAP: Duration = Duration::from_millis(100);
 
+/// After a follower has failed a fetch, leaders are not told the rack for this long. They would only name it again.
+const RACK_REST: Duration = Duration::from_secs(30);
+
 /// From here on, channels are for klamm's own topics, whose aborted records are never read, whatever `isolation.level` says.
 const FIRST_RARE_CHANNEL: u64 = 1 << 31;
 
@@ -89,6 +92,7 @@ pub(super) struct Planner {
     /// Whether a stream was opened since the topics were last looked at.
     pub has_newcomers: bool,
     doubted: BTreeSet<Arc<str>>,
+    rack_rests_until: Option<Instant>,
 }
 
 impl Planner {
@@ -105,6 +109,7 @@ impl Planner {
             starved: false,
             has_newcomers: false,
             doubted: BTreeSet::new(),
+            rack_rests_until: None,
         }
     }
 
@@ -155,7 +160,7 @@ impl Planner {
         let was_stocked = stream.queue.bytes() > stream.low_mark;
         let item = stream.pop()?;
         let ran_low = was_stocked && stream.queue.bytes() <= stream.low_mark && stream.awaits.is_none();
-        let route = stream.leader.and_then(|leader| self.routes.get(&(leader.broker, stream.channel)));
+        let route = stream.broker().and_then(|broker| self.routes.get(&(broker, stream.channel)));
         let can_send = route.is_none_or(|route| route.fetch_for(stream.behind).is_some());
         Some((item, ran_low && can_send && !(self.starved && stream.behind)))
     }
@@ -185,7 +190,7 @@ impl Planner {
     fn share(&self) -> usize {
         let hungry = self.streams.values().filter(|s| !s.is_paused() && (s.behind || s.queue.bytes() > 0));
         let mut brokers = BTreeSet::new();
-        let hungry = hungry.inspect(|stream| brokers.extend(stream.leader.map(|leader| leader.broker))).count();
+        let hungry = hungry.inspect(|stream| brokers.extend(stream.broker())).count();
         // A broker has one such fetch in flight, so to be further ahead than that would only take memory.
         let in_flight = self.settings.fetch_max_bytes.saturating_mul(brokers.len().max(1));
         let fair = in_flight.min(self.pool.capacity() / 8 * 3) / hungry.max(1);
@@ -254,11 +259,12 @@ impl Planner {
                 wake_at(at);
                 continue;
             }
-            let Some(leader) = stream.leader else {
+            stream.replica.take_if(|(_, until)| *until <= now && stream.awaits.is_none());
+            let Some(broker) = stream.broker() else {
                 plan.describe.insert(stream.target.partition.topic.clone());
                 continue;
             };
-            let key = (leader.broker, stream.channel);
+            let key = (broker, stream.channel);
             let route = self.routes.get(&key).copied().unwrap_or_default();
             let buffered = stream.queue.bytes();
             let mut join = |kind, needed: bool| {
@@ -320,7 +326,12 @@ impl Planner {
         }
         let (max_bytes, wait) = (reserved.bytes().max(1), kind.wait(self.settings.fetch_max_wait));
         let is_committed = self.settings.read_committed || route.1 >= FIRST_RARE_CHANNEL;
-        let fetch = Fetch { broker: route.0, reads, max_bytes, partition_bytes: share, wait, is_committed };
+        // What klamm keeps for itself is read from leaders, since it must be read to its true end.
+        let may_be_referred = route.1 < FIRST_RARE_CHANNEL && self.rack_rests_until.is_none_or(|until| until <= now);
+        let rack = self.settings.rack.clone().filter(|_| may_be_referred);
+        let series = (kind == Kind::LongPoll).then_some(route.1);
+        let fetch =
+            Fetch { broker: route.0, reads, max_bytes, partition_bytes: share, wait, is_committed, rack, series };
         Job { kind, fetch, streams, route, ticket, sent: now, _reserved: reserved }
     }
 
@@ -357,6 +368,7 @@ impl Planner {
                 for (id, bounds) in ids.zip(bounds) {
                     if let (Some(stream), Ok((start, end))) = (self.streams.get_mut(&id), &bounds) {
                         stream.bounded(Some(*start), Some(*end), now);
+                        stream.confirm_end(*end, sent);
                     }
                     match (claim(&mut self.streams, id, ticket), bounds) {
                         (Some(stream), Ok((start, end))) => stream.located(start, end, &self.settings, now, &self.env),
@@ -373,6 +385,19 @@ impl Planner {
         let turn = self.count();
         let Some(stream) = claim(&mut self.streams, id, ticket) else { return };
         match digest {
+            Ok(Digest { referral: Some(replica), .. })
+                if stream.broker() != Some(replica) && stream.replica.is_none() =>
+            {
+                stream.replica = Some((replica, now + self.settings.metadata_max_age));
+                stream.behind = true;
+            }
+            // What a follower says of offsets proves nothing, so its leader is asked again.
+            Err(error) if stream.replica.take().is_some() => {
+                if self.rack_rests_until.replace(now + RACK_REST).is_none_or(|until| until <= now) {
+                    tracing::warn!(%error, "a replica in this rack failed, so its partitions are read from their leaders for a while");
+                }
+                stream.fail(error.about("the replica that replica.selector.class chose").passing(), now, &self.env);
+            }
             Ok(digest) => {
                 if !digest.entries.is_empty() {
                     stream.served = turn;

@@ -54,6 +54,10 @@ pub(super) struct Stream {
     /// The offset at which it stops fetching, if it has one.
     pub until: Option<i64>,
     pub leader: Option<Leader>,
+    /// The follower that its leader has referred it to, and when to ask the leader again.
+    pub replica: Option<(i32, Instant)>,
+    /// Whether the last fetch showed an open transaction.
+    hides_records: bool,
     pub step: Step,
     /// The request whose answer is awaited. Forgetting it is how an answer is made stale.
     pub awaits: Option<u64>,
@@ -94,6 +98,8 @@ impl Stream {
             position,
             until: None,
             leader: None,
+            replica: None,
+            hides_records: true,
             step: Step::Fetch,
             awaits: None,
             polls_briefly: false,
@@ -114,6 +120,12 @@ impl Stream {
             told: None,
             news,
         }
+    }
+
+    /// Whom to ask. Only a leader knows whether its log was truncated.
+    pub(super) fn broker(&self) -> Option<i32> {
+        let replica = self.replica.filter(|_| self.step == Step::Fetch).map(|(broker, _)| broker);
+        self.leader.map(|leader| replica.unwrap_or(leader.broker))
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -199,6 +211,7 @@ impl Stream {
         }
         if leader != self.leader {
             self.leader = leader;
+            self.replica = None;
             self.setbacks.hurry();
             self.start_over();
         }
@@ -240,10 +253,16 @@ impl Stream {
         }
         digest.entries.into_iter().for_each(|entry| self.queue.push(entry));
         self.position = digest.next;
-        self.bounded(digest.log_start, digest.end, now);
+        self.hides_records = digest.hides_records;
         let asked_after = std::mem::replace(&mut self.answered, now);
-        self.ended = digest.end.filter(|_| !digest.hides_records).map(|end| (end, asked_after));
-        self.behind = self.end.is_some_and(|end| self.position.offset < end);
+        if self.replica.is_some() {
+            // A follower may lag, so where the log ends is left to the leader's bounds.
+            self.end = self.end.max(digest.end);
+        } else {
+            self.bounded(digest.log_start, digest.end, now);
+            self.ended = digest.end.filter(|_| !digest.hides_records).map(|end| (end, asked_after));
+        }
+        self.behind = digest.end.or(self.end).is_some_and(|end| self.position.offset < end);
         match digest.error {
             Some(error) => self.fail(error.about(&self.target.partition), now, env),
             None => self.heal(),
@@ -262,6 +281,13 @@ impl Stream {
         (self.log_start, self.end) = (log_start.or(self.log_start), end.or(self.end));
         if log_start.is_some() {
             self.bounds_due = now + BOUNDS_INTERVAL;
+        }
+    }
+
+    /// The leader has said where the log ends, in answer to a question of this time.
+    pub(super) fn confirm_end(&mut self, end: i64, asked: Instant) {
+        if self.replica.is_some() {
+            self.ended = (!self.hides_records).then_some((end, asked));
         }
     }
 

@@ -91,6 +91,7 @@ impl Log {
         let aborted =
             self.aborted.iter().filter(|(.., marker)| *marker >= offset).map(|&(first, producer, _)| (first, producer));
         Fetched {
+            referral: None,
             records: records.into(),
             aborted: aborted.collect(),
             log_start: Some(0),

@@ -43,6 +43,7 @@ impl Events {
 
 pub(super) enum Command {
     Commit(Vec<Commit>, oneshot::Sender<Vec<Result<()>>>),
+    Subscribe(Vec<Arc<str>>),
     Leave,
 }
 
@@ -72,6 +73,11 @@ impl Member {
         let (reply, results) = oneshot::channel();
         let _ = self.commands.send(Command::Commit(commits, reply)).await;
         results.await.unwrap_or_else(|_| vec![Err(ended()); count])
+    }
+
+    /// Replaces the topics that it consumes.
+    pub async fn subscribe(&self, topics: Vec<Arc<str>>) {
+        let _ = self.commands.send(Command::Subscribe(topics)).await;
     }
 
     /// Whether this tenure lasts, as far as the member knows.

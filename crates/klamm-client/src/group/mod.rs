@@ -5,6 +5,7 @@
 
 mod assign;
 mod call;
+mod describe;
 mod driver;
 mod machine;
 mod member;
@@ -17,8 +18,9 @@ mod wire;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::describe::{Described, members};
 pub use self::member::{Event, Events, Member, Release};
-pub use self::offsets::{committed_offsets, set_offsets};
+pub use self::offsets::{all_offsets, committed_offsets, set_offsets};
 use self::rules::{Rules, START_LIMIT};
 pub(crate) use self::tenure::Standing;
 pub use self::tenure::{Commit, Committed, Tenure};

@@ -8,6 +8,7 @@ use kafka_protocol::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
 };
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetFetchRequest};
+use kafka_protocol::protocol::StrBytes;
 use tokio::time::Instant;
 
 use super::call::{BACKOFF, is_loud};
@@ -27,6 +28,13 @@ pub async fn committed_offsets(
 ) -> Result<Vec<Option<Committed>>> {
     let deadline = Instant::now() + START_LIMIT;
     read(&Link::to_group(cluster, &group.into()), partitions, || Instant::now() < deadline).await
+}
+
+/// Every position that a group has stored.
+pub async fn all_offsets(cluster: &Cluster, group: &str) -> Result<BTreeMap<TopicPartition, Committed>> {
+    let deadline = Instant::now() + START_LIMIT;
+    let rows = insist(&Link::to_group(cluster, &group.into()), None, || Instant::now() < deadline).await?;
+    Ok(rows.into_iter().filter_map(|(partition, committed)| Some((partition, committed?))).collect())
 }
 
 /// Stores positions for a group that has no members. The coordinator refuses that while it has any.
@@ -76,6 +84,18 @@ pub(super) async fn read(
     if partitions.is_empty() {
         return Ok(Vec::new());
     }
+    let rows = insist(link, Some(partitions), is_patient).await?;
+    let answer = |partition: &TopicPartition| {
+        let left_out = || format!("the coordinator of group {} left {partition} out of its answer", link.key);
+        rows.get(partition).cloned().ok_or_else(|| Error::new(ErrorKind::Protocol, left_out()))
+    };
+    partitions.iter().map(answer).collect()
+}
+
+type Rows = BTreeMap<TopicPartition, Option<Committed>>;
+
+/// With no partitions named, it asks for all.
+async fn insist(link: &Link, partitions: Option<&[TopicPartition]>, is_patient: impl Fn() -> bool) -> Result<Rows> {
     let mut failures = 0;
     loop {
         let error = match read_once(link, partitions).await {
@@ -98,21 +118,21 @@ fn passes(error: &Error) -> bool {
 }
 
 /// The request names no member, so no change of epoch can make it stale.
-async fn read_once(link: &Link, partitions: &[TopicPartition]) -> Result<Vec<Option<Committed>>> {
+async fn read_once(link: &Link, partitions: Option<&[TopicPartition]>) -> Result<Rows> {
     let connection = link.connection().await?;
     let version = connection.version::<OffsetFetchRequest>()?;
-    let topics = by_topic(partitions).into_iter().map(|(name, indexes)| (text(name).into(), indexes));
+    let topics = partitions.map(|all| by_topic(all).into_iter().map(|(name, indexes)| (text(name).into(), indexes)));
     let mut request = OffsetFetchRequest::default().with_require_stable(version >= 7);
     if version >= 8 {
         let topic =
             |(name, indexes)| OffsetFetchRequestTopics::default().with_name(name).with_partition_indexes(indexes);
         let group = OffsetFetchRequestGroup::default().with_group_id(text(&link.key).into());
-        request.groups = vec![group.with_topics(Some(topics.map(topic).collect()))];
+        request.groups = vec![group.with_topics(topics.map(|topics| topics.map(topic).collect()))];
     } else {
         let topic =
             |(name, indexes)| OffsetFetchRequestTopic::default().with_name(name).with_partition_indexes(indexes);
         request.group_id = text(&link.key).into();
-        request.topics = Some(topics.map(topic).collect());
+        request.topics = topics.map(|topics| topics.map(topic).collect());
     }
     let response = connection.send(&request).await?;
 
@@ -125,24 +145,21 @@ async fn read_once(link: &Link, partitions: &[TopicPartition]) -> Result<Vec<Opt
             $topics.flat_map(|topic| {
                 topic.partitions.iter().map(|row| {
                     let position = Position { offset: row.committed_offset, epoch: row.committed_leader_epoch };
-                    ((topic.name.as_str(), row.partition_index), (row.error_code, position, &row.metadata))
+                    (
+                        TopicPartition::new(topic.name.as_str(), row.partition_index),
+                        row.error_code,
+                        position,
+                        &row.metadata,
+                    )
                 })
             })
         };
     }
     let grouped = response.groups.iter().flat_map(|group| &group.topics);
-    let rows: BTreeMap<_, _> = rows!(response.topics.iter()).chain(rows!(grouped)).collect();
-
-    let answer = |partition: &TopicPartition| {
-        let &(code, position, metadata) = rows.get(&(&*partition.topic, partition.partition)).ok_or_else(|| {
-            Error::new(
-                ErrorKind::Protocol,
-                format!("the coordinator of group {group} left {partition} out of its answer"),
-            )
-        })?;
+    let read = |(partition, code, position, metadata): (_, _, Position, &Option<StrBytes>)| {
         Error::check(code, format_args!("read the offset of group {group} on {partition}"))?;
         let metadata = metadata.as_deref().unwrap_or_default().to_owned();
-        Ok((position.offset >= 0).then_some(Committed { position, metadata }))
+        Ok((partition, (position.offset >= 0).then_some(Committed { position, metadata })))
     };
-    partitions.iter().map(answer).collect()
+    rows!(response.topics.iter()).chain(rows!(grouped)).map(read).collect()
 }

@@ -131,12 +131,12 @@ impl Backlog {
         self.entries().map(Entry::cost).sum()
     }
 
-    pub(super) fn first_tag(&self) -> Option<i64> {
-        self.entries().next().map(|entry| entry.tag)
+    pub(super) fn tags(&self) -> impl Iterator<Item = i64> {
+        self.entries().map(|entry| entry.tag)
     }
 
     pub(super) fn lowest_tag(&self) -> Option<i64> {
-        self.entries().map(|entry| entry.tag).min()
+        self.tags().min()
     }
 
     pub(super) fn records(&self) -> impl Iterator<Item = Outgoing<'_>> {

@@ -3,17 +3,20 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI32};
 
 use parking_lot::Mutex;
 
 use super::outgoing::Outgoing;
 use crate::batch::{BatchBuilder, Compression, HEADER_BYTES};
-use crate::cluster::Topic;
+use crate::cluster::{Cluster, Topic};
 
 /// The most that a record's lengths, deltas and attributes add to its fields.
 pub(super) const RECORD_OVERHEAD: usize = 36;
+
+/// Records with no key fill this much of one partition's batch before they go to another, as Java's do.
+const STICKY_BYTES: usize = 16 << 10;
 
 /// A topic that a [`Producer`](super::Producer) has looked up.
 #[derive(Clone)]
@@ -25,29 +28,30 @@ struct Inner {
     partitions: AtomicI32,
     max_bytes: Option<usize>,
     committed_ends: Mutex<BTreeMap<i32, i64>>,
+    has_chosen_times: AtomicBool,
+    /// Where records with no key go at present, and how many more bytes of them.
+    sticky: Mutex<(i32, usize)>,
 }
 
 impl Destination {
     pub(super) fn new(number: usize, topic: &Topic, max_bytes: Option<usize>) -> Self {
-        let partitions = AtomicI32::new(topic.partitions.len() as i32);
-        Self(Arc::new(Inner {
-            number,
-            name: topic.name.clone(),
-            partitions,
-            max_bytes,
-            committed_ends: Mutex::default(),
-        }))
+        Self::with(number, topic.name.clone(), topic.partitions.len() as i32, max_bytes)
     }
 
     /// A topic of one partition that belongs to no producer, for what stands in for one in a test.
     pub fn detached(name: &str) -> Self {
-        let committed_ends = Mutex::default();
+        Self::with(usize::MAX, name.into(), 1, None)
+    }
+
+    fn with(number: usize, name: Arc<str>, partitions: i32, max_bytes: Option<usize>) -> Self {
         Self(Arc::new(Inner {
-            number: usize::MAX,
-            name: name.into(),
-            partitions: 1.into(),
-            max_bytes: None,
-            committed_ends,
+            number,
+            name,
+            partitions: partitions.into(),
+            max_bytes,
+            committed_ends: Mutex::default(),
+            has_chosen_times: false.into(),
+            sticky: Mutex::default(),
         }))
     }
 
@@ -64,6 +68,35 @@ impl Destination {
     /// The partition where Java's producer puts this key.
     pub fn partition_for(&self, key: &[u8]) -> i32 {
         (murmur2(key) as i32 & i32::MAX) % self.partitions()
+    }
+
+    /// The partition for a record of this size with no key: the last one for a while, and then another that has a leader.
+    pub fn sticky_partition(&self, cluster: &Cluster, bytes: usize) -> i32 {
+        let (partition, left) = &mut *self.0.sticky.lock();
+        if *left == 0 {
+            let count = self.partitions();
+            let first = (cluster.env().random() % count as u64) as i32;
+            let topic = cluster.cached(self.name());
+            let is_led = |number: &i32| {
+                topic.iter().any(|it| it.partitions.get(*number as usize).is_some_and(|it| it.leader >= 0))
+            };
+            *partition = (first..count).chain(0..first).find(is_led).unwrap_or(first);
+            *left = STICKY_BYTES;
+        }
+        *left = left.saturating_sub(RECORD_OVERHEAD + bytes);
+        *partition
+    }
+
+    /// Some of its records have a time that the program chose, so a time that the broker refuses is that record's fault.
+    #[inline]
+    pub fn expect_chosen_times(&self) {
+        if !self.has_chosen_times() {
+            self.0.has_chosen_times.store(true, SeqCst);
+        }
+    }
+
+    pub(super) fn has_chosen_times(&self) -> bool {
+        self.0.has_chosen_times.load(SeqCst)
     }
 
     /// Its `max.message.bytes`, if that is known and this record is over it however it is compressed.

@@ -132,7 +132,7 @@ impl Dispatcher {
             let moved = source.relocate(partition % destination.partitions());
             return moved.into_iter().for_each(|source| self.enlist(source));
         }
-        let new = || Outlet::new(TopicPartition::new(destination.name(), partition), destination.max_bytes());
+        let new = || Outlet::new(destination, partition);
         let outlet = self.outlets.entry(source.place).or_insert_with(new);
         if outlet.is_idle() {
             self.active.push_back(source.place);
@@ -199,7 +199,7 @@ impl Dispatcher {
         plan
     }
 
-    pub(super) fn finish(&mut self, request: Request, outcomes: Vec<Result<()>>, now: Instant) {
+    pub(super) fn finish(&mut self, request: Request, outcomes: Vec<Result<i64>>, now: Instant) {
         self.in_flight.entry(request.broker).or_default().retain(|(ticket, _)| *ticket != request.ticket);
         for (place, outcome) in request.places.iter().zip(outcomes) {
             let Some(outlet) = self.outlets.get_mut(place) else { continue };

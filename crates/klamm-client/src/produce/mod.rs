@@ -3,7 +3,7 @@
 //! Each [`Writer`] queues its records by partition. One task owns every partition's sequence, seals what is queued into
 //! batches, and keeps one batch in flight for each. What arrives during a request forms the next, so nothing lingers.
 //!
-//! A [`Transactor`] writes the same way, but only what a [`Staging`] has gathered, one whole transaction at a time.
+//! A [`Publisher`] alone gives up, since somebody waits for each of its records. A [`Transactor`] writes the same way, but only what a [`Staging`] has gathered, one whole transaction at a time.
 
 mod backlog;
 mod batcher;
@@ -13,7 +13,9 @@ mod driver;
 mod identity;
 mod outgoing;
 mod outlet;
+mod publisher;
 mod queue;
+mod receipts;
 mod transaction;
 mod writer;
 
@@ -24,8 +26,12 @@ use tokio::time::{Instant, sleep_until};
 
 pub use self::destination::Destination;
 pub use self::outgoing::Outgoing;
+pub use self::publisher::{Publisher, Tally};
 pub use self::queue::Refusal;
-pub use self::transaction::{Aborted, Part, Staging, Stagings, Transactor, check_transactions, transactional_id};
+pub use self::receipts::{Fate, Loss, Undelivered, Written};
+pub use self::transaction::{
+    Aborted, Part, Staging, Stagings, Transactor, check_transactions, producer_id_prefix, transactional_id,
+};
 pub use self::writer::Writer;
 use self::writer::{Mail, Mailbox, TaskHandle};
 use crate::admin;
@@ -87,6 +93,11 @@ impl Producer {
     /// A new writer that is told of the records which the broker [refuses](Writer::refused).
     pub fn writer_with_refusals(&self) -> Writer {
         Writer::new(self.task.clone(), true)
+    }
+
+    /// A new writer that tells each record's outcome, and gives it up after `delivery.timeout.ms`.
+    pub fn publisher(&self) -> Publisher {
+        Publisher::new(self.task.clone(), self.cluster.settings().delivery_timeout)
     }
 
     /// Takes a producer id and epoch, before the first write, and keeps them for good, so that another run can fence

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError::*;
 use tokio::time::Instant;
 
 use super::batcher::{Batcher, wire_bytes};
-use super::destination::RECORD_OVERHEAD;
+use super::destination::{Destination, RECORD_OVERHEAD};
 use super::identity::{Identities, Numbering};
 use super::queue::Source;
 use crate::batch::{BatchBuilder, BatchHeader, Compression, HEADER_BYTES, RawBatch, Sequence};
@@ -58,7 +58,7 @@ pub(super) struct Outlet {
     pub setbacks: Setbacks,
     /// The request whose answer is awaited.
     pub awaits: Option<u64>,
-    max_bytes: Option<usize>,
+    destination: Destination,
     /// A lower limit on batches, and until when.
     caution: Option<(usize, Instant)>,
     waiting: VecDeque<Waiting>,
@@ -66,13 +66,13 @@ pub(super) struct Outlet {
 }
 
 impl Outlet {
-    pub(super) fn new(partition: TopicPartition, max_bytes: Option<usize>) -> Self {
+    pub(super) fn new(destination: &Destination, partition: i32) -> Self {
         Self {
-            partition,
+            partition: TopicPartition::new(destination.name(), partition),
             numbering: Numbering::default(),
             setbacks: Setbacks::default(),
             awaits: None,
-            max_bytes,
+            destination: destination.clone(),
             caution: None,
             waiting: VecDeque::new(),
             sealed: None,
@@ -126,7 +126,8 @@ impl Outlet {
     fn seal(&mut self, sequence: Sequence, batcher: &mut Batcher, now: Instant) -> Option<Sealed> {
         let cautious = self.caution.filter(|(_, until)| now < *until).map(|(bytes, _)| bytes);
         let room = batcher.request_room().saturating_sub(wire_bytes(&self.partition, 0));
-        let limit = [self.max_bytes, cautious, Some(room)].into_iter().flatten().fold(BATCH_BYTES, usize::min);
+        let limit =
+            [self.destination.max_bytes(), cautious, Some(room)].into_iter().flatten().fold(BATCH_BYTES, usize::min);
         let builder = &mut batcher.builder;
         builder.clear();
         let (mut parts, mut passed, mut form) = (Vec::new(), Vec::new(), Form::Shared);
@@ -167,11 +168,11 @@ impl Outlet {
     }
 
     /// Takes in the broker's answer to the sealed batch.
-    pub(super) fn answered(&mut self, outcome: Result<()>, pinned: bool, batcher: &mut Batcher, now: Instant) {
+    pub(super) fn answered(&mut self, outcome: Result<i64>, pinned: bool, batcher: &mut Batcher, now: Instant) {
         let Some(sealed) = &mut self.sealed else { return };
         let error = match outcome {
             Err(error) if error.code() != Some(DuplicateSequenceNumber) => error,
-            _ => return self.acknowledged(),
+            outcome => return self.acknowledged(outcome.unwrap_or(-1)),
         };
         let codec = sealed.batch.compression().unwrap_or(Compression::None);
         match error.code() {
@@ -199,13 +200,17 @@ impl Outlet {
         }
     }
 
-    fn acknowledged(&mut self) {
+    /// `offset` is the batch's, or -1.
+    fn acknowledged(&mut self, mut offset: i64) {
         let Some(sealed) = self.sealed.take() else { return };
         self.numbering.advance(sealed.batch.count());
         self.setbacks = Setbacks::default();
         for (waiting, count) in sealed.parts {
-            if let Some(source) = waiting.source.acknowledge(count) {
+            if let Some(source) = waiting.source.acknowledge(count, offset) {
                 self.enlist(source);
+            }
+            if offset >= 0 {
+                offset = offset.saturating_add(count as i64);
             }
         }
     }
@@ -226,14 +231,15 @@ impl Outlet {
             Form::Squeezed if too_large => {
                 // A topic that refuses a batch under its limit has recompressed it.
                 let squeezed = sealed.batch.bytes().len();
-                Form::Bare(if self.max_bytes.is_some_and(|max| squeezed <= max) {
+                Form::Bare(if self.destination.max_bytes().is_some_and(|max| squeezed <= max) {
                     sealed.plain_bytes
                 } else {
                     squeezed
                 })
             }
             form => {
-                let is_its_own = error.code() != Some(InvalidTimestamp);
+                // A time that came from this machine's clock is no fault of the record.
+                let is_its_own = error.code() != Some(InvalidTimestamp) || self.destination.has_chosen_times();
                 let error = match form {
                     Form::Bare(needed) if too_large => error.adding(format_args!(
                         "one record needs max.message.bytes={needed}; raise it with kafka-configs --alter --topic {} \
@@ -260,12 +266,15 @@ impl Outlet {
         if sealed.in_doubt {
             self.numbering.abandon();
         }
-        sealed.parts.into_iter().rev().for_each(|(waiting, _)| self.waiting.push_front(waiting));
+        for (waiting, _) in sealed.parts.into_iter().rev() {
+            waiting.source.unseal(sealed.in_doubt);
+            self.waiting.push_front(waiting);
+        }
     }
 
     /// Forgets all but what it has learned of the broker's limit.
     pub(super) fn start_over(&mut self) {
-        *self = Self { caution: self.caution, ..Self::new(self.partition.clone(), self.max_bytes) };
+        *self = Self { caution: self.caution, ..Self::new(&self.destination, self.partition.partition) };
     }
 
     /// The topic was recreated: forgets the batch and the sequence, and gives up every source.
@@ -279,7 +288,7 @@ impl Outlet {
 
     /// The partition cannot be written now. A transaction is told at once, since others wait for it.
     pub(super) fn fail(&mut self, error: &Error, batcher: &Batcher, now: Instant) {
-        self.waiting.retain(|waiting| waiting.source.read(|_| ()).is_some());
+        self.waiting.retain(|waiting| waiting.source.is_wanted());
         if self.setbacks.fail(error, now, |pause| batcher.env.jitter(pause)) || batcher.is_transactional {
             let sealed = self.sealed.iter().flat_map(|sealed| &sealed.parts).map(|(waiting, _)| waiting);
             sealed.chain(&self.waiting).for_each(|waiting| waiting.source.fail(error));
@@ -290,7 +299,7 @@ impl Outlet {
 /// Copies a writer's first records into the batch, and says how many. `None` if the writer is gone.
 fn fill(builder: &mut BatchBuilder, waiting: &Waiting, limit: usize) -> Option<usize> {
     let most = if waiting.form == Form::Shared { usize::MAX } else { 1 };
-    waiting.source.read(|backlog| {
+    waiting.source.seal(|backlog| {
         let before = builder.count();
         for record in backlog.records().take(most) {
             let optional =

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::Destination;
 use super::backlog::Backlog;
 use super::outgoing::Outgoing;
+use super::receipts::{Fate, RECEIPT_BYTES, Receipts, Reply, Written};
 use crate::budget::{Lease, Pool};
 use crate::error::Error;
 
@@ -26,12 +28,15 @@ pub(super) struct Queue {
 }
 
 pub(super) struct State {
-    /// None is empty, and the dispatcher has a [`Source`] for each, unless its first record is refused.
+    /// The dispatcher has a [`Source`] for each, unless its first record is refused. One is empty only if all of its
+    /// records were given up, and then its source removes it.
     pub backlogs: Backlogs,
     pub faults: BTreeMap<Place, Error>,
     pub refusals: BTreeMap<Place, Refusal>,
     /// In a transaction, what has been acknowledged, since an abort needs it again.
     kept: Option<Backlogs>,
+    /// For a [`Publisher`](super::Publisher).
+    pub receipts: Option<Receipts>,
     lease: Lease,
 }
 
@@ -52,9 +57,17 @@ impl Queue {
             faults: BTreeMap::new(),
             refusals: BTreeMap::new(),
             kept: None,
+            receipts: None,
             lease: pool.charge(0),
         });
         Arc::new(Self { state, settled: Notify::new(), takes_refusals })
+    }
+
+    /// A queue that tells each record's outcome.
+    pub(super) fn with_receipts(pool: &Pool) -> Arc<Self> {
+        let queue = Self::new(true, pool);
+        queue.update(|state| state.receipts = Some(Receipts::default()));
+        queue
     }
 
     /// A queue for one transaction, with its sources. The records stay charged to their owner.
@@ -88,13 +101,51 @@ impl Queue {
         record: &Outgoing<'_>,
         tag: i64,
     ) -> Option<Source> {
-        let mut state = self.state.lock();
+        self.push_in(&mut self.state.lock(), destination, partition, record, tag, 0)
+    }
+
+    /// As [`push`](Self::push), in a queue [with receipts](Self::with_receipts).
+    pub(super) fn push_awaited(
+        self: &Arc<Self>,
+        destination: &Destination,
+        partition: i32,
+        record: &Outgoing<'_>,
+        reply: Reply,
+        deadline: Instant,
+    ) -> Option<Source> {
+        let state = &mut *self.state.lock();
+        let tag = state.receipts.as_mut()?.add(reply, deadline);
+        self.push_in(state, destination, partition, record, tag, RECEIPT_BYTES)
+    }
+
+    #[inline]
+    fn push_in(
+        self: &Arc<Self>,
+        state: &mut State,
+        destination: &Destination,
+        partition: i32,
+        record: &Outgoing<'_>,
+        tag: i64,
+        more_bytes: usize,
+    ) -> Option<Source> {
         let place = (destination.number(), partition.rem_euclid(destination.partitions()));
-        let backlog = state.backlogs.entry(place).or_default();
-        let begins = backlog.is_empty();
-        let cost = backlog.push(record, tag);
-        state.lease.grow(cost);
-        begins.then(|| Source { queue: self.clone(), place })
+        let mut source = None;
+        let backlog = state.backlogs.entry(place).or_insert_with(|| {
+            source = Some(Source { queue: self.clone(), place });
+            Backlog::default()
+        });
+        state.lease.grow(backlog.push(record, tag) + more_bytes);
+        source
+    }
+
+    /// Gives up the records whose deadline has come. `late` says why, from their partition's fault.
+    pub(super) fn expire(&self, now: Instant, late: impl Fn(Option<&Error>) -> Error) {
+        self.update(|State { backlogs, faults, receipts, lease, .. }| {
+            let Some(receipts) = receipts else { return };
+            for (place, backlog) in backlogs {
+                lease.shrink(receipts.give_up(backlog, Some(now), || late(faults.get(place))));
+            }
+        });
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
@@ -130,7 +181,17 @@ impl Queue {
     /// Drops the refused record, or keeps it to be sent again. Returns the source that goes on, if one does.
     pub(super) fn resolve(self: &Arc<Self>, Refusal { place, .. }: Refusal, drops: bool) -> Option<Source> {
         self.state.lock().refusals.remove(&place)?;
-        Source { queue: self.clone(), place }.acknowledge(drops.into())
+        Source { queue: self.clone(), place }.acknowledge(drops.into(), -1)
+    }
+}
+
+impl State {
+    fn is_wanted(&mut self, place: Place) -> bool {
+        if self.backlogs.get(&place).is_some_and(Backlog::is_empty) {
+            self.backlogs.remove(&place);
+            self.faults.remove(&place);
+        }
+        self.backlogs.contains_key(&place)
     }
 }
 
@@ -141,16 +202,37 @@ pub(super) struct Source {
 }
 
 impl Source {
-    /// `None` once the writer is gone.
-    pub(super) fn read<T>(&self, read: impl FnOnce(&Backlog) -> T) -> Option<T> {
-        self.queue.state.lock().backlogs.get(&self.place).map(read)
+    /// Whether it has any records. If not, it is spent.
+    pub(super) fn is_wanted(&self) -> bool {
+        self.queue.state.lock().is_wanted(self.place)
     }
 
-    /// Removes the first `count` records, and returns the source if it has more.
-    pub(super) fn acknowledge(self, count: usize) -> Option<Self> {
+    /// `fill` copies the first records into a batch, and says how many. `None` if there are none, and this source is spent.
+    pub(super) fn seal(&self, fill: impl FnOnce(&Backlog) -> usize) -> Option<usize> {
+        let state = &mut *self.queue.state.lock();
+        let backlog = state.is_wanted(self.place).then(|| &state.backlogs[&self.place])?;
+        let count = fill(backlog);
+        state.receipts.iter_mut().for_each(|receipts| receipts.seal(backlog.tags().take(count)));
+        Some(count)
+    }
+
+    /// Its records are in no batch any more.
+    pub(super) fn unseal(&self, is_in_doubt: bool) {
+        let state = &mut *self.queue.state.lock();
+        if let Some((receipts, backlog)) = state.receipts.as_mut().zip(state.backlogs.get(&self.place)) {
+            receipts.unseal(backlog, is_in_doubt);
+        }
+    }
+
+    /// Removes the first `count` records, which lie from `offset` on, and returns the source if it has more.
+    pub(super) fn acknowledge(self, count: usize, offset: i64) -> Option<Self> {
         let has_more = self.queue.update(|state| {
             state.faults.remove(&self.place);
             let Some(backlog) = state.backlogs.get_mut(&self.place) else { return false };
+            if let Some(receipts) = &mut state.receipts {
+                receipts.acknowledge(backlog.tags().take(count), Written { partition: self.place.1, offset });
+                state.lease.shrink(count * RECEIPT_BYTES);
+            }
             state.lease.shrink(backlog.pop(count, state.kept.as_mut().map(|kept| kept.entry(self.place).or_default())));
             let has_more = !backlog.is_empty();
             if !has_more {
@@ -166,7 +248,10 @@ impl Source {
         self.queue.takes_refusals
             && self.queue.update(|state| {
                 state.faults.remove(&self.place);
-                let tag = state.backlogs.get(&self.place).and_then(Backlog::first_tag);
+                let tag = state.backlogs.get(&self.place).and_then(|backlog| backlog.tags().next());
+                if let Some((receipts, tag)) = state.receipts.as_mut().zip(tag) {
+                    receipts.fail(tag, error, Fate::Refused);
+                }
                 state
                     .refusals
                     .extend(tag.map(|tag| (self.place, Refusal { tag, error: error.clone(), place: self.place })));
@@ -175,7 +260,15 @@ impl Source {
     }
 
     pub(super) fn fail(&self, error: &Error) {
-        self.queue.update(|state| state.faults.insert(self.place, error.clone()));
+        self.queue.update(|State { backlogs, faults, receipts, lease, .. }| {
+            faults.insert(self.place, error.clone());
+            // Somebody waits for these, and no waiting will help.
+            if let Some((receipts, backlog)) = receipts.as_mut().zip(backlogs.get_mut(&self.place))
+                && !error.is_retriable()
+            {
+                lease.shrink(receipts.give_up(backlog, None, || error.clone()));
+            }
+        });
     }
 
     /// Moves the records to another partition, behind any that wait there. Returns the source that this begins.
@@ -184,9 +277,8 @@ impl Source {
         let begins = self.queue.update(|state| {
             state.faults.remove(&self.place);
             let Some(moved) = state.backlogs.remove(&self.place) else { return false };
-            let backlog = state.backlogs.entry(place).or_default();
-            let begins = backlog.is_empty();
-            backlog.append(moved);
+            let begins = !state.backlogs.contains_key(&place);
+            state.backlogs.entry(place).or_default().append(moved);
             begins
         });
         begins.then_some(Self { place, ..self })

@@ -127,7 +127,7 @@ impl World {
                 Some(log) if write.target.topic_id == self.topic.id => log.append(&write.batch, self.max_bytes),
                 _ => Err(UnknownTopicId),
             };
-            if returns { outcome.map_err(|code| Error::broker(code, "write")) } else { Err(lost()) }
+            if returns { outcome.map(|()| -1).map_err(|code| Error::broker(code, "write")) } else { Err(lost()) }
         });
         let outcomes = outcomes.collect();
         self.dispatcher.finish(request, outcomes, self.now);

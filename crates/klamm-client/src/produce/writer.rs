@@ -37,14 +37,8 @@ impl Writer {
     /// `partition` is taken modulo the topic's count. `destination` must come from this writer's producer.
     pub fn send(&self, destination: &Destination, partition: i32, record: Outgoing<'_>, tag: i64) {
         if let Some(source) = self.0.queue.push(destination, partition, &record, tag) {
-            self.post(source);
+            self.0.producer.post(source);
         }
-    }
-
-    fn post(&self, source: Source) {
-        let mailbox = &self.0.producer.mailbox;
-        mailbox.mail.lock().sources.push(source);
-        mailbox.arrived.notify_one();
     }
 
     /// The least tag that a broker has not acknowledged.
@@ -64,7 +58,7 @@ impl Writer {
 
     /// Drops the refused record, or else sends it again.
     pub fn resolve(&self, refusal: Refusal, drops: bool) {
-        self.0.queue.resolve(refusal, drops).into_iter().for_each(|source| self.post(source));
+        self.0.queue.resolve(refusal, drops).into_iter().for_each(|source| self.0.producer.post(source));
     }
 
     /// Whether the budget has room for more.
@@ -119,4 +113,11 @@ pub(super) struct TaskHandle {
     pub(super) pool: Pool,
     pub(super) mailbox: Arc<Mailbox>,
     pub(super) _alive: Arc<oneshot::Sender<()>>,
+}
+
+impl TaskHandle {
+    pub(super) fn post(&self, source: Source) {
+        self.mailbox.mail.lock().sources.push(source);
+        self.mailbox.arrived.notify_one();
+    }
 }

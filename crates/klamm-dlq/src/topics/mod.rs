@@ -12,7 +12,7 @@ use klamm_client::cluster::Cluster;
 use klamm_client::error::{Error, ErrorKind, Result};
 
 pub(crate) use self::names::ledger_name;
-pub use self::names::{Mode, Overrides, Topics, check_name};
+pub use self::names::{Mode, Overrides, Topics, check_name, is_side_name};
 pub(crate) use self::retention::TRIM_AFTER_MS;
 pub(crate) use self::rules::message_bytes;
 pub use self::rules::{Finding, create_command};

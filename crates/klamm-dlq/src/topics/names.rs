@@ -159,6 +159,18 @@ pub(crate) fn ledger_name(dlq: &str) -> String {
     format!("{dlq}.ledger")
 }
 
+/// Whether a topic is named as those are that a group keeps beside its source.
+pub fn is_side_name(name: &str) -> bool {
+    let Some((stem, end)) = name.rsplit_once('.') else { return false };
+    let is_delay = end.strip_suffix('s').is_some_and(|seconds| seconds.parse::<u64>().is_ok());
+    match end {
+        "dlq" | "retry" | "deferred" | "changelog" => true,
+        // Users have ledgers of their own.
+        "ledger" => ["dlq", "dlt", "DLQ", "DLT"].iter().any(|queue| stem.ends_with(queue)),
+        _ => is_delay && stem.ends_with(".parked"),
+    }
+}
+
 /// Says why Kafka would refuse a topic of this name, if it would.
 pub fn check_name(name: &str) -> Result<(), String> {
     let why = match name.chars().find(|c| !c.is_ascii_alphanumeric() && !"._-".contains(*c)) {

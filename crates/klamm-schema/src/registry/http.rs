@@ -31,6 +31,9 @@ type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 pub type Http =
     Arc<dyn Fn(http::Request<Bytes>) -> BoxFuture<'static, io::Result<http::Response<Bytes>>> + Send + Sync>;
 
+/// Gives a bearer token, or why there is none.
+pub type Tokens = Arc<dyn Fn() -> BoxFuture<'static, Result<String, String>> + Send + Sync>;
+
 /// Where the registry is, and how to be let in.
 pub struct RegistryOptions {
     /// Base URLs of one registry, tried in turn. They may have a path.
@@ -50,6 +53,8 @@ pub struct RegistryOptions {
 pub struct Conventions {
     /// Headers for each call.
     pub headers: Vec<(&'static str, String)>,
+    /// Asked before each call, where tokens do not last.
+    pub tokens: Option<Tokens>,
     /// The Java class in `key.subject.name.strategy`.
     pub key_strategy: Option<String>,
     /// The Java class in `value.subject.name.strategy`.
@@ -64,11 +69,12 @@ pub(super) struct Client {
     calls: Semaphore,
     network: reqwest::Client,
     headers: HeaderMap,
+    tokens: Option<Tokens>,
     options: RegistryOptions,
 }
 
 impl Client {
-    pub fn new(options: RegistryOptions, headers: &[(&'static str, String)]) -> Result<Self, String> {
+    pub fn new(options: RegistryOptions, Conventions { headers, tokens, .. }: &Conventions) -> Result<Self, String> {
         if options.urls.is_empty() {
             return Err("no schema registry URL is set".to_owned());
         }
@@ -89,6 +95,7 @@ impl Client {
             calls: Semaphore::new(MAX_CALLS),
             network,
             headers: map,
+            tokens: tokens.clone(),
             options,
         })
     }
@@ -119,7 +126,11 @@ impl Client {
 
     async fn call_one(&self, server: &str, call: Call<'_>) -> Result<Answer, Refusal> {
         let request = call.request(&self.network, server).headers(self.headers.clone());
-        let request = match (&self.options.bearer, &self.options.basic) {
+        let token = match &self.tokens {
+            Some(ask) => Some(ask().await.map_err(|why| Refusal::from(&*format!("no token for the registry: {why}")))?),
+            None => self.options.bearer.clone(),
+        };
+        let request = match (token, &self.options.basic) {
             (Some(token), _) => request.bearer_auth(token),
             (None, Some((user, password))) => request.basic_auth(user, Some(password)),
             (None, None) => request,

@@ -71,7 +71,7 @@ impl Registry {
 
     /// As [`new`](Self::new), for a registry with conventions of its own.
     pub fn with(options: RegistryOptions, conventions: Conventions) -> Result<Self, Unavailable> {
-        let client = Arc::new(Client::new(options, &conventions.headers).map_err(Unavailable::new)?);
+        let client = Arc::new(Client::new(options, &conventions).map_err(Unavailable::new)?);
         let state = State { cache: Cache::new(), flights: BTreeMap::new(), lookups: Lookups::default() };
         Ok(Self(Arc::new(Shared { client, conventions, state: Mutex::new(state) })))
     }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
-use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
+use kafka_protocol::messages::{
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, consumer_group_describe_response as described,
+};
 use kafka_protocol::protocol::StrBytes;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -59,6 +61,27 @@ impl Consumers {
         let before = self.members.len();
         self.members.retain(|_, member| member.expiry.iter().chain(&member.revoke_by).all(|&deadline| now < deadline));
         self.has_changed |= self.members.len() < before;
+    }
+
+    pub fn describe(&self, topics: &Topics) -> described::DescribedGroup {
+        let members = self.members.iter().map(|(id, member)| {
+            let assigned = member.topics.iter().filter_map(|name| {
+                let (id, _) = topics(name)?;
+                let indexes = member.assigned.iter().filter(|(topic, _)| *topic == id).map(|(_, index)| *index);
+                let topic = described::TopicPartitions::default().with_topic_name(StrBytes::from(name.clone()).into());
+                Some(topic.with_topic_id(id).with_partitions(indexes.collect()))
+            });
+            let assignment = described::Assignment::default().with_topic_partitions(assigned.collect());
+            described::Member::default()
+                .with_member_id(id.clone())
+                .with_member_epoch(member.epoch)
+                .with_assignment(assignment)
+        });
+        let code = if self.is_empty() { GroupIdNotFound.code() } else { 0 };
+        described::DescribedGroup::default()
+            .with_error_code(code)
+            .with_group_epoch(self.epoch)
+            .with_members(members.collect())
     }
 
     pub fn may_commit(&self, id: &StrBytes, epoch: i32) -> Outcome {

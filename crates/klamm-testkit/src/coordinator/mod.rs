@@ -12,10 +12,10 @@ use std::collections::BTreeMap;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{
-    ApiKey, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, DescribeGroupsRequest,
-    DescribeGroupsResponse, GroupId, HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse,
-    LeaveGroupRequest, LeaveGroupResponse, OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest,
-    OffsetFetchResponse, SyncGroupRequest, SyncGroupResponse,
+    ApiKey, ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, ConsumerGroupHeartbeatRequest,
+    ConsumerGroupHeartbeatResponse, DescribeGroupsRequest, DescribeGroupsResponse, GroupId, HeartbeatRequest,
+    HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse, OffsetCommitRequest,
+    OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse, SyncGroupRequest, SyncGroupResponse,
 };
 use klamm_client::env::Env;
 use parking_lot::Mutex;
@@ -29,7 +29,7 @@ use self::offsets::Offsets;
 use self::terms::{Outcome, Topics, code};
 
 /// The requests that are served, with their lowest and highest version.
-pub(crate) const APIS: [(ApiKey, i16, i16); 8] = [
+pub(crate) const APIS: [(ApiKey, i16, i16); 9] = [
     (ApiKey::JoinGroup, 0, 9),
     (ApiKey::SyncGroup, 0, 5),
     (ApiKey::Heartbeat, 0, 4),
@@ -38,6 +38,7 @@ pub(crate) const APIS: [(ApiKey, i16, i16); 8] = [
     (ApiKey::OffsetCommit, 2, 9),
     (ApiKey::OffsetFetch, 1, 9),
     (ApiKey::ConsumerGroupHeartbeat, 0, 1),
+    (ApiKey::ConsumerGroupDescribe, 0, 0),
 ];
 
 pub(crate) struct Coordinator {
@@ -101,6 +102,12 @@ impl Coordinator {
     pub fn describe_groups(&self, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
         let describe = |name: GroupId| self.with(&name, |group, _| group.classic.describe()).with_group_id(name);
         DescribeGroupsResponse::default().with_groups(request.groups.into_iter().map(describe).collect())
+    }
+
+    pub fn consumer_group_describe(&self, request: ConsumerGroupDescribeRequest) -> ConsumerGroupDescribeResponse {
+        let describe =
+            |name: GroupId| self.with(&name, |group, _| group.consumers.describe(&self.topics)).with_group_id(name);
+        ConsumerGroupDescribeResponse::default().with_groups(request.group_ids.into_iter().map(describe).collect())
     }
 
     pub fn consumer_group_heartbeat(

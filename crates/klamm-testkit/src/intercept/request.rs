@@ -39,7 +39,7 @@ apis! {
     Produce Fetch ListOffsets Metadata OffsetCommit OffsetFetch FindCoordinator JoinGroup Heartbeat LeaveGroup SyncGroup
     DescribeGroups ListGroups ApiVersions CreateTopics DeleteTopics DeleteRecords InitProducerId OffsetForLeaderEpoch
     DescribeConfigs CreatePartitions IncrementalAlterConfigs ConsumerGroupHeartbeat AddPartitionsToTxn AddOffsetsToTxn
-    TxnOffsetCommit EndTxn DescribeProducers
+    TxnOffsetCommit EndTxn DescribeProducers ConsumerGroupDescribe
 }
 
 /// A request on its way to a broker.

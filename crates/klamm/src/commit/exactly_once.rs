@@ -59,7 +59,7 @@ impl ExactlyOnce {
         let ended = || Err(Error::new(ErrorKind::Closed, "did not commit: the tenure has ended"));
         let mut results = vec![ended(); cuts.len()];
         if let Some(guard) = &self.guard
-            && !guard.admits(&self.cluster).await
+            && !guard.admits(&self.cluster, &cuts).await
         {
             return vec![Err(Error::new(ErrorKind::Config, "did not commit: the state would be wrong")); cuts.len()];
         }

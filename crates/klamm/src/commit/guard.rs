@@ -3,6 +3,7 @@
 //! When a source gains partitions, its keys go to partitions that lack their state. No fetch shows that, so each commit
 //! looks at the sources first.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,10 @@ use klamm_client::admin::topic_config;
 use klamm_client::cluster::{Cluster, Topic};
 use klamm_client::watch;
 use klamm_dlq::stores::{check_policy, reset_command};
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
+
+use super::Cut;
 
 /// A commit goes by what is known if the brokers take longer to answer.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -22,17 +26,30 @@ pub(crate) struct Guard {
     pub group: String,
     /// Otherwise its only store is that of blocked keys.
     pub has_steps_with_state: bool,
-    /// As they were at the start. The first source names the changelogs.
-    pub sources: Vec<Arc<Topic>>,
-    pub changelogs: Vec<Arc<Topic>>,
+    pub watched: Mutex<Vec<Watched>>,
     /// Why state would be wrong, with the remedy.
     pub trouble: watch::Sender<Option<String>>,
 }
 
+/// The topics of one set of stores, as they were when the pipeline began to consume them.
+#[derive(Default)]
+pub(crate) struct Watched {
+    /// The first one names the changelogs.
+    pub sources: Vec<Arc<Topic>>,
+    pub changelogs: Vec<Arc<Topic>>,
+}
+
 impl Guard {
-    /// Asks the brokers about the sources, and says whether state may be committed.
-    pub(super) async fn admits(&self, cluster: &Cluster) -> bool {
-        let _ = timeout(PATIENCE, join_all(self.sources.iter().map(|topic| cluster.fresh_topic(&topic.name)))).await;
+    pub fn forget(&self, source: &str) {
+        self.watched.lock().retain(|watched| *watched.sources[0].name != *source);
+    }
+
+    /// Asks the brokers about the sources of a commit, and says whether state may be committed.
+    pub(super) async fn admits(&self, cluster: &Cluster, cuts: &[Cut]) -> bool {
+        let committed: BTreeSet<_> = cuts.iter().flat_map(|cut| &cut.commits).map(|it| &it.partition.topic).collect();
+        let mut sources = Vec::from_iter(self.watched.lock().iter().flat_map(|it| it.sources.clone()));
+        sources.retain(|topic| committed.contains(&topic.name));
+        let _ = timeout(PATIENCE, join_all(sources.iter().map(|topic| cluster.fresh_topic(&topic.name)))).await;
         if let Some(change) = self.change(cluster) {
             self.set(Some(change));
         }
@@ -49,7 +66,8 @@ impl Guard {
                 self.set(self.change(cluster).or(policy.clone()));
             }
             policy = None;
-            for changelog in &self.changelogs {
+            let changelogs = Vec::from_iter(self.watched.lock().iter().flat_map(|it| it.changelogs.clone()));
+            for changelog in changelogs {
                 let config = topic_config(cluster, &changelog.name).await.unwrap_or_default();
                 let found = config.get("cleanup.policy").and_then(|it| check_policy(cluster, &changelog.name, it));
                 policy = policy.or(found.map(|finding| finding.to_string()));
@@ -73,13 +91,14 @@ impl Guard {
                 format!("{} has {counts}, so keys no longer go where their state is", then.name)
             }),
         };
-        let sources = self.sources.iter().map(|topic| (topic, false));
-        let mut all = sources.chain(self.changelogs.iter().map(|topic| (topic, true)));
+        let watched = self.watched.lock();
+        let sources = watched.iter().flat_map(|it| &it.sources).map(|topic| (topic, false));
+        let mut all = sources.chain(watched.iter().flat_map(|it| &it.changelogs).map(|topic| (topic, true)));
         let change = all.find_map(|(then, is_changelog)| changed(then, is_changelog))?;
         if !self.has_steps_with_state {
             return Some(format!("{change}; restart the group, whose start names any topic that must be mended"));
         }
-        let reset = reset_command(&self.sources[0].name, &self.group, None);
+        let reset = reset_command(&watched[0].sources[0].name, &self.group, None);
         Some(format!("{change}; stop the group, and go on with empty stores after {reset}"))
     }
 }

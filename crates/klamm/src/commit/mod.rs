@@ -16,7 +16,7 @@ pub(crate) use self::at_least_once::AtLeastOnce;
 pub(crate) use self::checkpoints::{Author, Checkpoints};
 pub(crate) use self::committer::Committer;
 pub(crate) use self::exactly_once::{ExactlyOnce, TRANSACTION_TIME};
-pub(crate) use self::guard::Guard;
+pub(crate) use self::guard::{Guard, Watched};
 pub(crate) use self::metadata::{Starts, Words, claim, handled, is_klamms};
 pub(crate) use self::outbox::Outbox;
 pub(crate) use self::sink::{Cut, Outcome, Queue, Sink};

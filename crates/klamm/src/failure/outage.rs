@@ -10,6 +10,8 @@ use std::fmt::{self, Write};
 use std::sync::Arc;
 use std::{io, iter};
 
+use crate::ErrorKind;
+
 /// An error's chain of causes is followed this far, since nothing stops one from being circular.
 const MAX_CAUSES: usize = 32;
 /// An error can hold a whole payload. Its kind is near its beginning.
@@ -150,6 +152,9 @@ pub(super) fn is_outage(error: &(dyn Error + 'static)) -> bool {
         let lines = below.flat_map(|message| message.lines());
         let form = lines.fold(print(format_args!("{cause:?}")), |form, line| form.replace(line, ""));
         cause.is::<tokio::time::error::Elapsed>()
+            || cause
+                .downcast_ref::<crate::Error>()
+                .is_some_and(|it| matches!(it.kind(), ErrorKind::Unsent | ErrorKind::InDoubt))
             || is_lost_socket(cause)
             || is_known_message(&messages[depth], &form)
             || (is_known_form(&form) && !form.contains(TOO_LARGE))

@@ -212,6 +212,11 @@ impl Keys {
         blocks.table.needs(blocks.ends())
     }
 
+    /// Whether any key's followers are running.
+    pub fn is_releasing(&self) -> bool {
+        self.blocks.lock().table.counts[BlockCause::Released as usize] > 0
+    }
+
     /// Whether any follower is being probed or released.
     pub fn is_busy(&self) -> bool {
         let counts = self.blocks.lock().table.counts;

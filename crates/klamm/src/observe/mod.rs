@@ -4,11 +4,13 @@
 
 mod monitor;
 pub(crate) mod pending;
+mod producer;
 mod publish;
 mod series;
 #[cfg(feature = "serve-metrics")]
 mod server;
 
 pub(crate) use self::monitor::{Life, Monitor};
+pub(crate) use self::producer::ProducerMetrics;
 #[cfg(feature = "serve-metrics")]
 pub(crate) use self::server::Server;

@@ -16,6 +16,7 @@ use klamm_schema::Registry;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::publish::Publisher;
+use crate::assignment::Consumed;
 use crate::partition::{Context, TableState, View};
 use crate::state::{Memory, Stores};
 use crate::throttle::Throttle;
@@ -40,6 +41,7 @@ pub(crate) struct Monitor {
     /// How many partitions each store has, over all members.
     pub store_partitions: usize,
     tables: Arc<watch::Sender<Vec<TableState>>>,
+    consumed: Arc<watch::Sender<Consumed>>,
     publisher: Mutex<Publisher>,
     state: Mutex<State>,
     opened: watch::Sender<()>,
@@ -79,7 +81,7 @@ pub(super) struct Measured {
 impl Monitor {
     pub fn new(context: &Context, transactions: Option<Arc<Mutex<Transactions>>>) -> Self {
         let source = &context.spec.source;
-        let retired = source.topics.iter().map(|source| (source.to_string(), Counts::default())).collect();
+
         Self {
             group: source.group.clone(),
             env: context.env.clone(),
@@ -90,12 +92,13 @@ impl Monitor {
             transactions,
             memory: context.state.memory.clone(),
             store_names: source.stores.iter().map(|store| store.rules.name.clone()).collect(),
-            store_partitions: context.state.changelogs.layouts.first().map_or(0, |layout| layout.partitions),
+            store_partitions: context.state.changelogs.first().map_or(0, |layout| layout.partitions),
             has_blocked_store: context.spec.has_blocked_store(),
             redacts: context.spec.redact_errors,
             tables: context.state.tables.clone(),
+            consumed: context.consumed.clone(),
             publisher: Mutex::default(),
-            state: Mutex::new(State { retired, ..State::default() }),
+            state: Mutex::default(),
             opened: watch::Sender::new(()),
         }
     }
@@ -171,6 +174,10 @@ impl Monitor {
         state.retired.entry(view.source.name.to_string()).or_default().add(&view.counts());
     }
 
+    pub fn forget_queue(&self, source: &str) {
+        self.state().queues.remove(source);
+    }
+
     /// Whether this member does the work that one member does for a source topic's dead letters.
     pub fn is_in_charge(&self, source: &str) -> bool {
         self.state().views.contains_key(&TopicPartition::new(source, 0))
@@ -210,9 +217,14 @@ impl Monitor {
         let blocked = self.blocked_keys();
         let state = self.state();
         let mut topics = state.retired.clone();
+        let consumed = self.consumed.borrow();
+        for source in consumed.sources.keys() {
+            topics.entry(source.to_string()).or_default();
+        }
         for view in state.views.values() {
-            if let Some(counts) = topics.get_mut(&*view.source.name) {
-                counts.add(&view.counts());
+            match topics.get_mut(&*view.source.name) {
+                Some(counts) => counts.add(&view.counts()),
+                None => drop(topics.insert(view.source.name.to_string(), view.counts())),
             }
         }
         let mut counts = Counts::default();
@@ -225,6 +237,7 @@ impl Monitor {
             ready: state.life == Life::Running && state.is_member,
             counts,
             topics,
+            unread_topics: consumed.unread.clone(),
             partitions: state.views.values().map(|view| view.status()).collect(),
             dead_letter_queues: state
                 .queues

@@ -28,7 +28,7 @@ pub(crate) async fn keep_measuring(monitor: Arc<Monitor>, cluster: Cluster, ledg
     let mut has_warned = false;
     loop {
         if !monitor.is_in_charge(topics.source()) {
-            monitor.state().queues.remove(topics.source());
+            monitor.forget_queue(topics.source());
             backlog = Backlog::new(&ledgers, &topics);
             monitor.until_in_charge(topics.source()).await;
         }

@@ -8,18 +8,16 @@ use std::collections::BTreeMap;
 use klamm_dlq::{Reason, gauges};
 use metrics::describe_histogram;
 
-use super::series::Series;
+use super::series::{Recorded, Series};
 use crate::commit::TRANSACTION_TIME;
 use crate::steps::LATENCY;
 use crate::{Counts, DeadLetterQueue, HoldReason, PartitionStatus, Status};
 
 #[derive(Default)]
-pub(crate) struct Publisher(Option<Published>);
+pub(crate) struct Publisher(Recorded<Published>);
 
 /// What one recorder has been given.
 struct Published {
-    /// Its address, which is all the identity that the facade offers.
-    recorder: usize,
     pipeline: Series,
     /// Every topic that it has had a feed on. Their gauges fall to zero when the feeds go.
     topics: BTreeMap<String, Series>,
@@ -30,25 +28,16 @@ struct Published {
 }
 
 impl Publisher {
-    /// A recorder that was installed since the last call gets every series anew, with the totals since the start.
     pub fn publish(&mut self, status: &Status) {
-        metrics::with_recorder(|recorder| {
-            let address = std::ptr::from_ref(recorder).cast::<()>().addr();
-            self.0.take_if(|published| published.recorder != address);
-            // Pinned, so that one installed during this call is not given some totals now and all of them later.
-            metrics::with_local_recorder(recorder, || {
-                self.0.get_or_insert_with(|| Published::new(address, &status.group)).write(status);
-            });
-        });
+        self.0.write(|| Published::new(&status.group), |published| published.write(status));
     }
 }
 
 impl Published {
-    fn new(recorder: usize, group: &str) -> Self {
+    fn new(group: &str) -> Self {
         describe_histogram!(LATENCY, "How long calls take. Those under 0.1 ms are sampled.");
         describe_histogram!(TRANSACTION_TIME, "How long transactions take, with the recovery after an abort.");
         Self {
-            recorder,
             pipeline: Series::new(&[("group", group)]),
             topics: BTreeMap::new(),
             queues: BTreeMap::new(),
@@ -139,6 +128,8 @@ fn write_pipeline(series: &mut Series, status: &Status) {
         let longest = blocked.oldest.first().map_or(0.0, |key| key.duration.as_secs_f64());
         series.level(("klamm_longest_block_seconds", "How long the oldest blocked key has been so."), None, longest);
     }
+    let help = "Topics that match the pattern and cannot be consumed.";
+    series.level(("klamm_unread_topics", help), None, status.unread_topics.len() as f64);
     let concurrency = status.concurrency_limit.map_or(f64::INFINITY, f64::from);
     series.level(("klamm_throttle_concurrency_limit", "The throttle's limit on calls at once."), None, concurrency);
     let rate = status.rate_limit.unwrap_or(f64::INFINITY);
@@ -214,6 +205,7 @@ mod tests {
             ready: true,
             topics: [("t".to_owned(), counts.clone())].into(),
             counts,
+            unread_topics: BTreeMap::new(),
             partitions: Vec::new(),
             dead_letter_queues: Vec::new(),
             rebalances: 1,

@@ -9,6 +9,27 @@ type Metric = (&'static str, &'static str);
 /// One more label, whose value comes from a closed set.
 type Extra = Option<(&'static str, &'static str)>;
 
+/// What the present recorder has been given, with that recorder's address: all the identity that the facade offers.
+pub(super) struct Recorded<T>(Option<(usize, T)>);
+
+impl<T> Default for Recorded<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T> Recorded<T> {
+    /// A recorder that was installed since the last call gets every series anew, with the totals since the start.
+    pub fn write(&mut self, new: impl FnOnce() -> T, write: impl FnOnce(&mut T)) {
+        metrics::with_recorder(|recorder| {
+            let address = std::ptr::from_ref(recorder).cast::<()>().addr();
+            self.0.take_if(|(known, _)| *known != address);
+            // Pinned, so that one installed during this call is not given some totals now and all of them later.
+            metrics::with_local_recorder(recorder, || write(&mut self.0.get_or_insert_with(|| (address, new())).1));
+        });
+    }
+}
+
 /// The series that share their first labels.
 ///
 /// A value that has not changed is written too. A recorder may evict an idle series, which would orphan its handle.

@@ -220,6 +220,9 @@ impl<'a> Attempts<'a> {
                 self.runner.renew(unfinished, &first.input.meta);
             }
         }
+        let members = &self.members;
+        let records = std::iter::once(()).flat_map(|()| members.all.iter().take(members.owner(size - 1) + 1));
+        self.runner.trace_call(self.halves.is_batch(), records.map(|member| &member.input.meta));
         calls::call(self.feed, &mut self.gate, &mut self.runner, size, unfinished.min(size), answer).await?;
         if unfinished > 0 {
             self.runner.lend(0);
@@ -262,6 +265,10 @@ impl<'a> Attempts<'a> {
     /// Drops what the attempt had done, and does what the policy says.
     async fn stopped(&mut self, stop: Stop, stage: Stage) -> Result<(), Closed> {
         let (culprit, blame) = self.blame(&stop, stage);
+        if let Stop::Fault(fault) = &stop {
+            let record = &mut self.members.all[culprit].input.meta;
+            self.runner.trace_fault(fault, (blame == Blame::Known).then_some(record));
+        }
         let involved =
             if let Stage::Call(size) = stage { 0..self.members.owner(size - 1) + 1 } else { culprit..culprit + 1 };
         let had_begun = self.members.unfinished() > 0;

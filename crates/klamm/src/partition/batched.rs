@@ -23,6 +23,7 @@ pub(super) async fn run(
             let input = match (reader.try_next(), due) {
                 (Some(input), _) => Some(input),
                 (None, None) => reader.next().await?,
+                (None, Some(_)) if reader.has_ended() => break,
                 // Records that a filter drops can keep coming for longer than the linger.
                 (None, Some(due)) if !linger.is_zero() && due <= Instant::now() => break,
                 (None, Some(due)) => tokio::select! {

@@ -99,7 +99,8 @@ async fn until_ready(feed: &Feed<'_>, gate: &Gate<'_>, runner: &mut Runner<'_>) 
 
 async fn look_up(feed: &Feed<'_>, gate: &Gate<'_>, runner: &mut Runner<'_>, topic: &str) -> Result<(), Stop> {
     let context = feed.context;
-    if let Some(refusal) = context.spec.refuse_output(&context.sides, topic) {
+    let refusal = context.spec.refuse_output(context.consumed.borrow().sources.values().map(|it| &it.topics), topic);
+    if let Some(refusal) = refusal {
         return Err(Stop::Fault(Fault::Failure(Failure::validation(refusal))));
     }
     let found = gate.wait(context.committer.sink.look_up(topic)).await?;

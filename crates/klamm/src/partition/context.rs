@@ -16,20 +16,23 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::shared::SharedState;
-use crate::assignment::Assigned;
+use crate::assignment::{Assigned, Consumed};
 use crate::commit::Committer;
 use crate::policy::Outage;
-use crate::spec::{SideTopics, Spec};
+use crate::spec::Spec;
 use crate::throttle::Throttle;
+use crate::trace::Tracer;
+use klamm_client::watch;
 
 pub(crate) struct Context {
     pub spec: Spec,
-    pub sides: SideTopics,
+    pub consumed: Arc<watch::Sender<Consumed>>,
     pub env: Env,
     pub budget: Budget,
     pub registry: Option<Registry>,
     pub throttle: Arc<Throttle>,
     pub outage: Outage,
+    pub tracer: Tracer,
     pub logs: Box<dyn Logs>,
     pub committer: Committer,
     pub state: SharedState,
@@ -79,6 +82,11 @@ pub(crate) trait Log: Send {
     fn rewind(&mut self, to: Position);
 
     fn control(&self) -> Option<Control>;
+
+    /// The offset at which it stops, although its partition may go on.
+    fn end(&self) -> Option<i64> {
+        None
+    }
 
     /// How often the records of the batch at this offset have been redriven, and the number of their first attempt.
     fn past(&self, _offset: i64) -> (u32, u32) {

@@ -41,7 +41,8 @@ impl<'a> Feed<'a> {
         if view.stores.is_some() {
             quarantine.store_with(&siblings.outboxes);
         }
-        let sources = context.state.changelogs.of(&view.source.name).map_or(&[][..], |layout| &layout.sources);
+        let layout = context.state.changelogs.of(&view.source.name);
+        let sources = layout.as_ref().map_or(&[][..], |layout| &layout.sources);
         let is_source = |outbox: &&Arc<Outbox>| outbox.assigned.partition.topic == view.source.name;
         let settler = Settler {
             outbox: &view.outbox,
@@ -75,12 +76,26 @@ impl<'a> Feed<'a> {
 
     /// A copy of the user's code.
     pub fn runner(&self) -> Runner<'a> {
-        let Context { spec, registry, .. } = self.context;
+        let Context { spec, registry, tracer, .. } = self.context;
         let changes = self.settler.stores.map(|stores| stores.changes(self.settler.source)).unwrap_or_default();
-        let wiring = Wiring { registry: registry.clone(), raw_filters: spec.source.raw_filters.clone(), changes };
+        let wiring = Wiring {
+            registry: registry.clone(),
+            raw_filters: spec.source.raw_filters.clone(),
+            changes,
+            keeps_timestamps: spec.keeps_timestamps,
+            tracer: tracer.clone(),
+        };
         let executor = (spec.executor)(&wiring);
         let latency = Latency::new(&spec.source.group, &self.view.source.name);
-        Runner::new(executor, &self.view.pulse, spec.timeout, spec.redact_errors, latency, Effects::new(wiring.changes))
+        Runner::new(
+            executor,
+            &self.view.pulse,
+            spec.timeout,
+            spec.redact_errors,
+            latency,
+            Effects::new(wiring.changes),
+            tracer,
+        )
     }
 
     #[inline]

@@ -54,8 +54,8 @@ fn sprint(
                 feed.settler.settle_at_once(slot.offset, &mut runner.effects, false);
             }
             Reached::Halfway(halfway) => {
-                let input = open.input(slot);
-                if !reject(feed, &input, &halfway) {
+                let mut input = open.input(slot);
+                if !reject(feed, runner, &mut input, &halfway) {
                     return Some((input, halfway));
                 }
                 runner.end_span();
@@ -67,13 +67,14 @@ fn sprint(
 
 /// Dead-letters a record that the decoder found invalid, if that takes no waiting. Such records come in floods.
 #[inline(never)]
-fn reject(feed: &Feed<'_>, input: &Input, halfway: &Halfway) -> bool {
+fn reject(feed: &Feed<'_>, runner: &Runner<'_>, input: &mut Input, halfway: &Halfway) -> bool {
     let Halfway::Prepared(Err(Setback::Fault(fault @ Fault::Invalid(_)))) = halfway else { return false };
     let policy = &feed.context.spec.policy;
     if feed.settler.can_fail_at_once()
         && let Decision::Settle(fate) =
             feed.recent.decide(fault, Blame::Known, &mut Failures::default(), policy, Instant::now())
     {
+        runner.trace_fault(fault, Some(&mut input.meta));
         feed.settler.fail_at_once(input, fate, fault);
         return true;
     }

@@ -115,6 +115,11 @@ impl<'a> Reader<'a> {
         self.position
     }
 
+    /// Whether it has given out the last record that it ever will.
+    pub fn has_ended(&self) -> bool {
+        self.batches.log.end().is_some_and(|end| self.position >= end)
+    }
+
     /// The next record, if it needs no waiting and no interpreting.
     #[inline]
     pub fn try_next(&mut self) -> Option<Input> {

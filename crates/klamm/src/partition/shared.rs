@@ -23,7 +23,7 @@ const REFUSAL_LIFE: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub(crate) struct Changelogs {
     /// One for all sources if steps have stores, and otherwise one for each if keys can be blocked.
-    pub layouts: Vec<Layout>,
+    pub layouts: Mutex<Vec<Arc<Layout>>>,
     /// `None` where no topic can change, as in a test.
     pub guard: Option<Arc<Guard>>,
 }
@@ -39,8 +39,24 @@ pub(crate) struct Layout {
 }
 
 impl Changelogs {
-    pub fn of(&self, source: &str) -> Option<&Layout> {
-        self.layouts.iter().find(|layout| layout.sources.iter().any(|topic| **topic == *source))
+    pub fn of(&self, source: &str) -> Option<Arc<Layout>> {
+        self.layouts.lock().iter().find(|layout| layout.has(source)).cloned()
+    }
+
+    pub fn first(&self) -> Option<Arc<Layout>> {
+        self.layouts.lock().first().cloned()
+    }
+
+    /// The pipeline no longer consumes this topic.
+    pub fn forget(&self, source: &str) {
+        self.layouts.lock().retain(|layout| !layout.has(source));
+        self.guard.iter().for_each(|guard| guard.forget(source));
+    }
+}
+
+impl Layout {
+    fn has(&self, source: &str) -> bool {
+        self.sources.iter().any(|topic| **topic == *source)
     }
 }
 

@@ -29,7 +29,14 @@ impl Group {
     /// Reads one topic or several, and decodes each value. A value that the decoder finds invalid becomes a dead letter.
     pub fn consume<D: Decoder>(self, topics: impl Topics, decoder: D) -> Flow<D::Value> {
         let (needs_registry, refusal) = (decoder.needs_registry(), decoder.check().err());
-        let source = Source { group: self.0, topics: topics.names(), needs_registry, refusal, ..Source::default() };
+        let source = Source {
+            group: self.0,
+            topics: topics.names(),
+            pattern: topics.pattern(),
+            needs_registry,
+            refusal,
+            ..Source::default()
+        };
         Flow { source, build: Box::new(move |wiring| Box::new(Decode::new(decoder.clone(), wiring))) }
     }
 }

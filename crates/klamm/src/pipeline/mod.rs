@@ -9,9 +9,11 @@ use std::fmt;
 use std::time::Duration;
 
 pub use self::flow::{Batches, Flow, Group};
-pub use self::topics::Topics;
+pub use self::topics::{Pattern, Topics, pattern};
 use crate::spec::{OffsetsFrom, Spec};
-use crate::{Config, DeadLetters, Error, Failure, FailureKind, Handle, LONGEST_WAIT, Retries, runtime};
+use crate::{
+    Config, DeadLetters, Error, Failure, FailureKind, Handle, LONGEST_WAIT, Moment, Retries, Summary, runtime,
+};
 
 /// A source, its steps and an ending, ready to run. Start with [`Pipeline::group`].
 #[must_use = "a pipeline does nothing until it is run or spawned"]
@@ -53,6 +55,19 @@ impl Pipeline {
     {
         let ask: OffsetsFrom = Box::new(move |topic, partition| Box::pin(stored.clone()(topic, partition)));
         Self(Spec { offsets_from: Some(ask), ..self.0 })
+    }
+
+    /// Starts each source partition on which the group has no commit at its first record from this time on.
+    ///
+    /// To move a group that has commits, use `klamm group reset`.
+    pub fn start_at(self, time: impl Moment) -> Self {
+        Self(Spec { start_at: Some(time.millis()), ..self.0 })
+    }
+
+    /// Gives each output its source's timestamp, where it would have the time at which that settled.
+    /// [`Route::timestamp`](crate::Route::timestamp) wins over it.
+    pub fn keep_timestamps(self) -> Self {
+        Self(Spec { keeps_timestamps: true, ..self.0 })
     }
 
     /// Chooses where bad records go. The default is [`DeadLetters::replayable`].
@@ -159,6 +174,16 @@ impl Pipeline {
             _ = stop => {}
         }
         handle.shutdown().await
+    }
+
+    /// Runs until the group has settled the records that its topics had at the start, then commits and returns.
+    ///
+    /// Redriven records count, and parked ones that are due. A pause or a hold makes it wait, so give it a time-out if
+    /// it must end. Dropping this future cancels the calls in flight, and commits what had settled in the background.
+    pub async fn run_to_end(self, config: Config) -> Result<Summary, Error> {
+        let handle = Self(Spec { runs_to_end: true, ..self.0 }).spawn(config).await?;
+        let _abort = handle.abort_on_drop();
+        handle.join().await.map(|()| handle.summary())
     }
 
     /// Connects, checks the topics, joins the group, and goes on in the background on the current tokio runtime.

@@ -1,17 +1,19 @@
 //! A value together with where it came from.
 
+mod carried;
 mod loan;
 mod wire;
 
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use klamm_client::batch::{self, HeaderBuf, RecordRef, Slot};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
+pub(crate) use self::carried::{Changed, is_carried};
 use self::loan::Loan;
 pub(crate) use self::wire::{WireHeaders, schema_id};
 
@@ -47,6 +49,17 @@ pub(crate) struct Place {
     pub partition: i32,
     pub redrives: u32,
     pub edited: bool,
+    pub chosen: Chosen,
+}
+
+/// What a program has set on a record. A producer sends that, where it would otherwise choose for itself.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Chosen {
+    pub partition: bool,
+    pub timestamp: bool,
+    pub key: bool,
+    /// So many of its last headers.
+    pub headers: usize,
 }
 
 impl Meta {
@@ -154,13 +167,16 @@ impl<T> Record<T> {
     }
 }
 
-/// Records built by hand, for testing a handler or for a [`Driver`](crate::testing::Driver).
+/// Records built by hand: for a [`Producer`](crate::Producer), for testing a handler, or for a [`Driver`](crate::testing::Driver).
 impl<T> Record<T> {
     /// A record at offset 0 of partition 0 of the topic `test`, with no key and no headers.
     pub fn new(value: T) -> Self {
-        let headers = batch::Headers::default();
-        let raw = RecordRef { offset: 0, timestamp: 0, append_time: false, key: None, value: None, headers };
-        Self::from_parts(value, Meta::owned(raw, Place { topic: "test".into(), ..Place::default() }))
+        static BLANK: LazyLock<Meta> = LazyLock::new(|| {
+            let headers = batch::Headers::default();
+            let raw = RecordRef { offset: 0, timestamp: 0, append_time: false, key: None, value: None, headers };
+            Meta::owned(raw, Place { topic: "test".into(), ..Place::default() })
+        });
+        Self::from_parts(value, BLANK.clone())
     }
 
     /// Sets the topic.
@@ -172,7 +188,10 @@ impl<T> Record<T> {
     /// Sets the partition.
     #[must_use]
     pub fn with_partition(self, partition: i32) -> Self {
-        self.with_place(|place| place.partition = partition)
+        self.with_place(|place| {
+            place.partition = partition;
+            place.chosen.partition = true;
+        })
     }
 
     /// Sets the count of redrives.
@@ -190,13 +209,15 @@ impl<T> Record<T> {
     /// Sets the timestamp, in milliseconds since 1970.
     #[must_use]
     pub fn with_timestamp(self, timestamp: i64) -> Self {
-        Self { meta: self.meta.rebuilt(RecordRef { timestamp, ..self.meta.raw() }), ..self }
+        let meta = self.meta.changed(RecordRef { timestamp, ..self.meta.raw() }, |place| place.chosen.timestamp = true);
+        Self { meta, ..self }
     }
 
     /// Sets the key.
     #[must_use]
     pub fn with_key(self, key: impl AsRef<[u8]>) -> Self {
-        Self { meta: self.meta.rebuilt(RecordRef { key: Some(key.as_ref()), ..self.meta.raw() }), ..self }
+        let raw = RecordRef { key: Some(key.as_ref()), ..self.meta.raw() };
+        Self { meta: self.meta.changed(raw, |place| place.chosen.key = true), ..self }
     }
 
     /// Adds a header.
@@ -205,7 +226,8 @@ impl<T> Record<T> {
         let mut headers = HeaderBuf::default();
         headers.extend(self.meta.raw().headers);
         headers.push(name.as_ref(), Some(value.as_ref()));
-        Self { meta: self.meta.rebuilt(RecordRef { headers: headers.as_headers(), ..self.meta.raw() }), ..self }
+        let raw = RecordRef { headers: headers.as_headers(), ..self.meta.raw() };
+        Self { meta: self.meta.changed(raw, |place| place.chosen.headers += 1), ..self }
     }
 
     /// Sets the number of the attempt.
@@ -216,17 +238,20 @@ impl<T> Record<T> {
     }
 
     fn with_place(self, change: impl FnOnce(&mut Place)) -> Self {
-        let mut place = self.meta.place().clone();
-        change(&mut place);
-        let Meta { shared, slot, .. } = Meta::owned(self.meta.raw(), place);
-        Self { meta: Meta { shared, slot, ..self.meta }, ..self }
+        Self { meta: self.meta.changed(self.meta.raw(), change), ..self }
     }
 }
 
 impl Meta {
     /// The same place and attempt, around a copy of `raw`.
     pub fn rebuilt(&self, raw: RecordRef<'_>) -> Self {
-        Self { attempt: self.attempt, child: self.child, ..Self::owned(raw, self.place().clone()) }
+        self.changed(raw, |_| ())
+    }
+
+    fn changed(&self, raw: RecordRef<'_>, change: impl FnOnce(&mut Place)) -> Self {
+        let mut place = self.place().clone();
+        change(&mut place);
+        Self { attempt: self.attempt, child: self.child, ..Self::owned(raw, place) }
     }
 }
 

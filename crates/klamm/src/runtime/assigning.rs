@@ -11,19 +11,26 @@ use crate::assignment::{Assigned, Assignment, Role, SourceTopic, Sources};
 
 pub(super) struct Assigner<'a> {
     cluster: &'a Cluster,
-    pub sources: &'a Sources,
+    pub sources: Sources,
     /// The sources that share their state, if there are several.
-    together: &'a [Arc<str>],
+    together: Vec<Arc<str>>,
     /// The source, retry and parked topics as last seen. The feeds of one that is deleted stay open, and show that as a hold.
-    seen: BTreeMap<&'a str, Arc<Topic>>,
+    seen: BTreeMap<Arc<str>, Arc<Topic>>,
 }
 
 impl<'a> Assigner<'a> {
-    pub fn new(cluster: &'a Cluster, sources: &'a Sources, together: &'a [Arc<str>]) -> Self {
-        Self { cluster, sources, together, seen: BTreeMap::new() }
+    pub fn new(cluster: &'a Cluster, together: Vec<Arc<str>>) -> Self {
+        Self { cluster, sources: Sources::new(), together, seen: BTreeMap::new() }
     }
 
-    pub fn source(&self, topic: &str) -> Option<&'a Arc<SourceTopic>> {
+    pub fn set_sources(&mut self, sources: Sources) {
+        for gone in self.sources.values().filter(|source| !sources.contains_key(&source.name)) {
+            gone.topics.all().chain([&*gone.name]).for_each(|name| drop(self.seen.remove(name)));
+        }
+        self.sources = sources;
+    }
+
+    pub fn source(&self, topic: &str) -> Option<&Arc<SourceTopic>> {
         self.sources.get(topic)
     }
 
@@ -33,7 +40,7 @@ impl<'a> Assigner<'a> {
             let read = topics.all().filter(|name| Some(*name) != topics.dlq()).chain([&**source]);
             for (name, now) in read.filter_map(|name| Some((name, self.cluster.cached(name)?))) {
                 let id = now.id;
-                if self.seen.insert(name, now).is_some_and(|before| before.id != id) && name != &**source {
+                if self.seen.insert(now.name.clone(), now).is_some_and(|before| before.id != id) && name != &**source {
                     tracing::error!(topic = name, "the topic was recreated; what it held is lost");
                 }
             }
@@ -49,7 +56,7 @@ impl<'a> Assigner<'a> {
     pub fn assign<'t>(&self, tenures: impl Iterator<Item = &'t Tenure>) -> BTreeMap<TopicPartition, Assignment> {
         let mut feeds: BTreeMap<_, _> =
             tenures.filter_map(|it| Some((it.partition.clone(), self.feeds(it)?))).collect();
-        if let [first, others @ ..] = self.together
+        if let [first, others @ ..] = &self.together[..]
             && !others.is_empty()
         {
             let all = |number| {

@@ -9,9 +9,9 @@ use klamm_client::watch;
 use klamm_dlq::Topics;
 use klamm_dlq::stores::{self, BLOCKED, changelog_name, deferred_name, reset_command};
 
-use crate::commit::Guard;
+use crate::commit::{Guard, Watched};
 use crate::partition::{Changelogs, Layout};
-use crate::spec::{SideTopics, Source, Spec};
+use crate::spec::Spec;
 use crate::state::Site;
 use crate::{Config, Error};
 
@@ -25,10 +25,10 @@ pub(super) fn assign_together(spec: &Spec, config: Config) -> Result<Config, Err
 
 /// Adds the store of blocked keys if the pipeline keeps their order, or has done so and may have some left to drain.
 pub(super) fn find_blocked(spec: &mut Spec, listed: &[Arc<Topic>]) -> Result<(), Error> {
-    let Source { group, topics, .. } = &spec.source;
-    let has_store =
-        |source: &&Arc<str>| listed.iter().any(|topic| *topic.name == changelog_name(source, group, BLOCKED));
-    let left = topics.iter().find(has_store).filter(|_| !spec.keeps_key_order);
+    let group = &spec.source.group;
+    let matched = listed.iter().map(|topic| &topic.name).filter(|name| spec.matcher.iter().any(|it| it.matches(name)));
+    let has_store = |source: &&Arc<str>| has_blocked_store(listed, source, group);
+    let left = spec.source.topics.iter().chain(matched).find(has_store).filter(|_| !spec.keeps_key_order);
     if let Some(source) = left {
         let advice =
             format!("when no key is blocked, {} removes their store", reset_command(source, group, Some(BLOCKED)));
@@ -45,30 +45,39 @@ pub(super) fn find_blocked(spec: &mut Spec, listed: &[Arc<Topic>]) -> Result<(),
     Ok(())
 }
 
-/// Creates and checks the changelogs, and the deferred topics.
-pub(super) async fn prepare(
+/// `listed` is in the order of its names.
+pub(super) fn has_blocked_store(listed: &[Arc<Topic>], source: &str, group: &str) -> bool {
+    let name = changelog_name(source, group, BLOCKED);
+    listed.binary_search_by(|topic| (*topic.name).cmp(&name)).is_ok()
+}
+
+/// It has no topics yet.
+pub(super) fn new(spec: &Spec) -> Changelogs {
+    let guard = spec.has_state().then(|| Guard {
+        group: spec.source.group.clone(),
+        has_steps_with_state: spec.shares_state(),
+        watched: Default::default(),
+        trouble: watch::Sender::new(None),
+    });
+    Changelogs { layouts: Default::default(), guard: guard.map(Arc::new) }
+}
+
+/// Creates, checks and adds the changelogs of these sources, and their deferred topics.
+pub(super) async fn add(
     cluster: &Cluster,
     producer: &Producer,
     spec: &Spec,
-    sides: &SideTopics,
-) -> Result<Changelogs, Error> {
-    if !spec.has_state() {
-        return Ok(Changelogs::default());
-    }
-    let mut guard = Guard {
-        group: spec.source.group.clone(),
-        has_steps_with_state: spec.shares_state(),
-        sources: Vec::new(),
-        changelogs: Vec::new(),
-        trouble: watch::Sender::new(None),
-    };
-    let mut sides: Vec<_> = sides.values().collect();
+    mut sides: Vec<&Topics>,
+    changelogs: &Changelogs,
+) -> Result<(), Error> {
+    let Some(guard) = &changelogs.guard else { return Ok(()) };
     let together = if spec.shares_state() { sides.len() } else { 1 };
-    let mut layouts = Vec::new();
     for sides in sides.chunks_mut(together) {
-        layouts.push(prepare_together(cluster, producer, spec, sides, &mut guard).await?);
+        let (layout, watched) = prepare_together(cluster, producer, spec, sides).await?;
+        changelogs.layouts.lock().push(Arc::new(layout));
+        guard.watched.lock().push(watched);
     }
-    Ok(Changelogs { layouts, guard: Some(Arc::new(guard)) })
+    Ok(())
 }
 
 async fn prepare_together(
@@ -76,8 +85,8 @@ async fn prepare_together(
     producer: &Producer,
     spec: &Spec,
     sides: &mut [&Topics],
-    guard: &mut Guard,
-) -> Result<Layout, Error> {
+) -> Result<(Layout, Watched), Error> {
+    let mut watched = Watched::default();
     let group = &spec.source.group;
     let names: Vec<&str> = spec.source.stores.iter().map(|store| &*store.rules.name).collect();
     let first = stores::first_source(cluster, &stores::Layout { sources: sides, stores: &names }).await?;
@@ -96,7 +105,7 @@ async fn prepare_together(
         let (topic, destination) = open(changelog_name(sides[0].source(), group, store)).await?;
         layout.sites.push(Site { destination, id: topic.id });
         layout.partitions = layout.partitions.min(topic.partitions.len());
-        guard.changelogs.push(topic);
+        watched.changelogs.push(topic);
     }
     if spec.has_blocked_store() {
         layout.deferred = Some(open(deferred_name(sides[0].source(), group)).await?.1);
@@ -109,9 +118,9 @@ async fn prepare_together(
             ));
         }
         layout.sources.push(source.name.clone());
-        guard.sources.push(source);
+        watched.sources.push(source);
     }
-    Ok(layout)
+    Ok((layout, watched))
 }
 
 pub(super) async fn check_tables(cluster: &Cluster, spec: &Spec) -> Result<(), Error> {

@@ -24,6 +24,8 @@ pub(super) enum Order {
 pub(super) struct Control {
     pub monitor: Arc<Monitor>,
     pub result: watch::Sender<Option<Result<(), Error>>>,
+    /// What a run to the end has left for later, but for what it parked itself.
+    pub waiting: Mutex<u64>,
     #[cfg(feature = "serve-metrics")]
     pub server: Mutex<Option<Arc<crate::observe::Server>>>,
     order: watch::Sender<Order>,
@@ -42,6 +44,7 @@ impl Control {
         Self {
             monitor: Arc::new(monitor),
             result: watch::Sender::new(None),
+            waiting: Mutex::default(),
             #[cfg(feature = "serve-metrics")]
             server: Mutex::default(),
             order: watch::Sender::new(Order::Run),

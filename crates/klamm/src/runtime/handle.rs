@@ -6,7 +6,7 @@ use std::sync::Arc;
 use klamm_client::partition::TopicPartition;
 
 use super::control::{Control, Order};
-use crate::{Error, Status, Store, StoreReader};
+use crate::{Error, Status, Store, StoreReader, Summary};
 
 /// Watches and steers a pipeline that was [spawned](crate::Pipeline::spawn). Dropping it leaves the pipeline running.
 #[derive(Clone)]
@@ -79,6 +79,18 @@ impl Handle {
     pub async fn join(&self) -> Result<(), Error> {
         let mut result = self.0.result.subscribe();
         result.wait_for(Option::is_some).await.ok().and_then(|result| result.clone()).unwrap_or(Ok(()))
+    }
+
+    /// What a run to the end has done.
+    pub(crate) fn summary(&self) -> Summary {
+        let counts = self.status().counts;
+        Summary {
+            handled: counts.handled,
+            dropped: counts.dropped,
+            dead_lettered: counts.dead_lettered(),
+            expired: counts.expired,
+            waiting: counts.parked + *self.0.waiting.lock(),
+        }
     }
 
     /// Cancels the pipeline's calls and stops it when the result is dropped.

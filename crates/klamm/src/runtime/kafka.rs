@@ -12,6 +12,7 @@ use klamm_client::partition::{Position, TopicPartition};
 use klamm_dlq::{Finished, Ledgers, Topics};
 use uuid::Uuid;
 
+use super::ends::{Bounded, Ends};
 use crate::assignment::{Assigned, Role};
 use crate::partition::{Log, Logs};
 
@@ -24,12 +25,17 @@ pub(super) struct KafkaLogs {
     pub cluster: Cluster,
     pub fetcher: Fetcher,
     pub ledgers: Ledgers,
+    /// Under `run_to_end`.
+    pub ends: Option<Arc<Ends>>,
 }
 
 impl Logs for KafkaLogs {
     fn open(&self, assigned: &Assigned, start: Position) -> Box<dyn Log> {
         let open = if assigned.role == Role::Source { Fetcher::open } else { Fetcher::open_quiet };
-        Box::new(open(&self.fetcher, assigned.partition.clone(), assigned.topic_id, start))
+        let log = Box::new(open(&self.fetcher, assigned.partition.clone(), assigned.topic_id, start));
+        let Some(ends) = &self.ends else { return log };
+        let end = ends.get(&assigned.partition).filter(|end| end.topic_id == assigned.topic_id);
+        Box::new(Bounded::new(log, end.map_or(0, |end| end.own)))
     }
 
     fn read(&self, partition: &TopicPartition, topic_id: Uuid, from: i64, end: Option<i64>) -> Box<dyn Log> {

@@ -60,14 +60,16 @@ async fn try_open(
         return kafka.cluster.refresh().await.map(|()| None);
     }
     let starts_late = kafka.cluster.settings().offset_reset == OffsetReset::Latest;
+    let start_at = context.spec.start_at.map(At::Time);
     let mut opened = Vec::new();
-    let [mut at_start, mut at_end, mut need_end] = [const { Vec::new() }; 3];
+    let [mut at_start, mut later, mut need_end] = [const { Vec::new() }; 3];
     for (index, (Wanted { assigned, restart, is_original }, committed)) in feeds.iter().zip(commits).enumerate() {
         let mut start = Position::at(0);
         match (restart, &committed) {
             (Some(Restart::At(position)), _) => start = *position,
             (None, Some(committed)) => start = committed.position,
-            (None, None) if starts_late && *is_original => at_end.push(index),
+            (None, None) if start_at.is_some() && assigned.role == Role::Source => later.push(index),
+            (None, None) if starts_late && *is_original => later.push(index),
             (Some(Restart::Beginning), _) | (None, None) => at_start.push(index),
         }
         let may_be_careful = |it: &Committed| context.spec.quarantine_crashes && is_klamms(&it.metadata);
@@ -85,7 +87,9 @@ async fn try_open(
         let offsets = if asked.is_empty() { Vec::new() } else { list_offsets(&kafka.cluster, &asked, at).await? };
         Ok::<_, Error>(indexes.into_iter().zip(offsets))
     };
-    for (index, offset) in offsets(&at_start, At::Start).await?.chain(offsets(&at_end, At::End).await?) {
+    for (index, offset) in
+        offsets(&at_start, At::Start).await?.chain(offsets(&later, start_at.unwrap_or(At::End)).await?)
+    {
         let Opened { assigned, start, .. } = &mut opened[index];
         *start = Position::at(offset);
         if assigned.role == Role::Source {

@@ -20,7 +20,7 @@ use super::control::{Control, Order};
 use super::kafka::Kafka;
 use super::opening::{Wanted, open};
 use super::{claims, watchdog};
-use crate::assignment::{Assigned, Assignment, Role, Sources};
+use crate::assignment::{Assigned, Assignment, Role};
 use crate::observe::Life;
 use crate::partition::{self, Context, Opened, Restart};
 use crate::{Error, ErrorKind, panics};
@@ -66,7 +66,6 @@ impl<'a> Supervisor<'a> {
         context: &'a Arc<Context>,
         kafka: &'a Kafka,
         control: &'a Control,
-        sources: &'a Sources,
         workers: tokio::runtime::Handle,
     ) -> Self {
         Self {
@@ -75,8 +74,7 @@ impl<'a> Supervisor<'a> {
             control,
             assigner: Assigner::new(
                 &kafka.cluster,
-                sources,
-                context.state.changelogs.layouts.first().map_or(&[], |it| &it.sources),
+                context.state.changelogs.first().map(|it| it.sources.clone()).unwrap_or_default(),
             ),
             workers,
             tenures: BTreeMap::new(),
@@ -94,6 +92,9 @@ impl<'a> Supervisor<'a> {
         let Self { context, kafka, control, .. } = self;
         let monitor = &*control.monitor;
         let mut changes = kafka.cluster.changes();
+        let mut matched = context.consumed.subscribe();
+        let sources = || context.consumed.borrow().sources.clone();
+        self.assigner.set_sources(sources());
         let outboxes = || monitor.state().views.values().map(|view| view.outbox.clone()).collect();
         let mut commits = Box::pin(context.committer.keep_committing(outboxes));
         let mut stuck = Box::pin(watchdog::stuck(monitor, context.spec.timeout));
@@ -104,6 +105,7 @@ impl<'a> Supervisor<'a> {
             tokio::select! {
                 biased;
                 () = control.until(Order::Shutdown) => break,
+                Ok(()) = matched.changed() => self.assigner.set_sources(sources()),
                 event = events.next() => self.on_event(event),
                 Some(done) = self.work.next() => self.on_done(done),
                 Ok(()) = changes.changed() => {}
@@ -331,7 +333,7 @@ impl<'a> Supervisor<'a> {
 
     fn spawn(&mut self, assignment: Assignment, feeds: Vec<Opened>) {
         let partition = assignment.source().partition.clone();
-        let (views, run) = partition::open(self.context, self.assigner.sources, feeds);
+        let (views, run) = partition::open(self.context, &self.assigner.sources, feeds);
         for view in &views {
             self.restarts.remove(&(view.assigned().tenure, view.partition().clone()));
             self.control.open(view);

@@ -4,7 +4,6 @@
 
 mod ending;
 mod executor;
-mod headers;
 mod latency;
 mod output;
 mod runner;
@@ -32,6 +31,7 @@ pub(crate) use self::windows::{Folding, final_result};
 use crate::Record;
 use crate::setback::{Setback, accept};
 use crate::state::{AnyChanges, Changes};
+use crate::trace::Tracer;
 
 /// What the steps made of the records so far, waiting for the ending.
 pub(crate) type Items<T> = VecDeque<Record<T>>;
@@ -44,6 +44,8 @@ pub(crate) struct Wiring {
     pub raw_filters: Vec<RawFilter>,
     /// One for each store.
     pub changes: Vec<Arc<dyn AnyChanges>>,
+    pub keeps_timestamps: bool,
+    pub tracer: Tracer,
 }
 
 impl Wiring {

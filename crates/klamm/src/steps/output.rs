@@ -6,10 +6,11 @@ use klamm_client::batch::HeaderBuf;
 use klamm_client::produce::Outgoing;
 use klamm_schema::{Encoded, Encoder, Output, Registry};
 
-use super::headers::{Changed, is_carried};
 use super::{Ending, Items, Setback, Wiring, accept};
-use crate::Record;
 use crate::effects::Effects;
+use crate::record::{Changed, is_carried};
+use crate::trace::Tracer;
+use crate::{Failure, Moment, Record};
 
 /// Where [`Flow::route`](crate::Flow::route) writes one record. The key and headers are as for
 /// [`produce`](crate::Flow::produce) unless changed here.
@@ -19,12 +20,13 @@ pub struct Route {
     key: Option<Option<Vec<u8>>>,
     keeps_headers: bool,
     headers: Vec<(String, Vec<u8>)>,
+    timestamp: Option<i64>,
 }
 
 impl Route {
     /// To this topic, which must exist.
     pub fn to(topic: impl Into<String>) -> Self {
-        Self { topic: topic.into(), key: None, keeps_headers: true, headers: Vec::new() }
+        Self { topic: topic.into(), key: None, keeps_headers: true, headers: Vec::new(), timestamp: None }
     }
 
     /// Replaces the key.
@@ -44,6 +46,12 @@ impl Route {
     pub fn header(mut self, name: impl Into<String>, value: impl AsRef<[u8]>) -> Self {
         self.headers.push((name.into(), value.as_ref().to_vec()));
         self
+    }
+
+    /// Sets the timestamp. Retention counts from it, so a topic may delete an old one at once.
+    #[must_use]
+    pub fn timestamp(self, time: impl Moment) -> Self {
+        Self { timestamp: Some(time.millis()), ..self }
     }
 
     /// Leaves out the source's headers.
@@ -75,12 +83,22 @@ pub(crate) struct Producing<T, E> {
     registry: Option<Registry>,
     encoded: Encoded,
     headers: HeaderBuf,
+    keeps_timestamps: bool,
+    tracer: Tracer,
 }
 
 impl<T, E> Producing<T, E> {
     pub fn new(routing: Routing<T>, encoder: E, wiring: &Wiring) -> Self {
         let registry = wiring.registry.clone();
-        Self { routing, encoder, registry, encoded: Encoded::default(), headers: HeaderBuf::default() }
+        Self {
+            routing,
+            encoder,
+            registry,
+            encoded: Encoded::default(),
+            headers: HeaderBuf::default(),
+            keeps_timestamps: wiring.keeps_timestamps,
+            tracer: wiring.tracer.clone(),
+        }
     }
 }
 
@@ -102,6 +120,11 @@ impl<T, E: Encoder<T>> Ending<T> for Producing<T, E> {
         let mut output = Output::new(&route.topic, self.registry.as_ref(), &mut self.encoded);
         if accept(self.encoder.encode(&**record, &mut output))?.is_some() {
             let source = record.meta.raw();
+            if let Some(time @ ..0) = route.timestamp {
+                return Err(Failure::validation(format!("Kafka takes no timestamp before 1970, as {time} is")).into());
+            }
+            let timestamp =
+                route.timestamp.or(Some(source.timestamp).filter(|time| self.keeps_timestamps && *time >= 0));
             let new_key = route.key.as_ref().map(Option::as_deref).or(self.encoded.key());
             let key = new_key.unwrap_or(source.key);
             let added = || {
@@ -119,9 +142,12 @@ impl<T, E: Encoder<T>> Ending<T> for Producing<T, E> {
             }
             added().for_each(|(name, value)| self.headers.push(name, value));
 
+            if let Some(span) = self.tracer.create(&route.topic) {
+                span.inject(&mut self.headers);
+            }
             let value = self.encoded.value();
             let output = Outgoing { key, value, headers: self.headers.as_headers(), ..Outgoing::default() };
-            effects.produce(topic, record.partition(), output)?;
+            effects.produce(topic, record.partition(), output, timestamp)?;
         }
         items.pop_front();
         Ok(())

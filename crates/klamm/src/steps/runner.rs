@@ -13,6 +13,7 @@ use super::{Executor, Halfway, Latency, Reached, Setback, span};
 use crate::effects::Effects;
 use crate::fault::Fault;
 use crate::record::Meta;
+use crate::trace::{self, Tracer};
 use crate::{Failure, panics};
 
 /// Counts a feed's entries into user code and its exits, so it is odd while a thread is in there.
@@ -42,6 +43,9 @@ pub(crate) struct Runner<'a> {
     pub effects: Effects,
     /// That of the record under way.
     span: Option<Span>,
+    tracer: &'a Tracer,
+    /// OpenTelemetry's, likewise, or that of a batch's call.
+    traced: Option<trace::Span>,
 }
 
 impl<'a> Runner<'a> {
@@ -52,14 +56,15 @@ impl<'a> Runner<'a> {
         redacts: bool,
         latency: Latency,
         effects: Effects,
+        tracer: &'a Tracer,
     ) -> Self {
-        Self { executor, pulse, timeout, redacts, latency, effects, span: None }
+        Self { executor, pulse, timeout, redacts, latency, effects, span: None, tracer, traced: None }
     }
 
     /// Decodes a record and runs its steps. After `false`, [`finish`](Self::finish) runs the rest of them.
     #[inline]
     pub fn prepare(&mut self, meta: Meta) -> Result<bool, Setback> {
-        self.span = span::for_record(&meta);
+        self.begin_span(&meta);
         self.enter(|executor, _| executor.prepare(meta))?
     }
 
@@ -67,7 +72,7 @@ impl<'a> Runner<'a> {
     /// due to be timed is left for [`call`](Self::call).
     #[inline]
     pub fn attempt(&mut self, meta: Meta, cx: &mut Context<'_>) -> Reached {
-        self.span = span::for_record(&meta);
+        self.begin_span(&meta);
         let may_call = !self.latency.is_due();
         let reached = self.enter(|executor, effects| executor.attempt(meta, may_call, effects, cx));
         let reached = reached.unwrap_or_else(|panic| Reached::Halfway(Halfway::Prepared(Err(panic))));
@@ -80,10 +85,38 @@ impl<'a> Runner<'a> {
         reached
     }
 
+    #[inline]
+    fn begin_span(&mut self, meta: &Meta) {
+        self.span = span::for_record(meta);
+        self.traced = self.tracer.process(meta);
+    }
+
+    /// Begins the span of a call for which no steps have just run.
+    #[inline]
+    pub fn trace_call<'m>(&mut self, is_batch: bool, mut records: impl Iterator<Item = &'m Meta>) {
+        if self.traced.is_none() {
+            self.traced = if is_batch {
+                self.tracer.process_all(records)
+            } else {
+                records.next().and_then(|it| self.tracer.process(it))
+            };
+        }
+    }
+
+    /// Marks the span as failed, and ties the record that is to blame to its trace.
+    #[inline]
+    pub fn trace_fault(&self, fault: &Fault, record: Option<&mut Meta>) {
+        if let Some(span) = &self.traced {
+            span.fail(fault.type_name(), fault.describe(self.redacts));
+            record.into_iter().for_each(|record| span.adopt(record));
+        }
+    }
+
     /// User code runs in the span of the record that was last prepared, until this is called.
     #[inline]
     pub fn end_span(&mut self) {
         self.span = None;
+        self.traced = None;
     }
 
     /// A panic here is met again when the record's own turn comes.
@@ -140,6 +173,7 @@ impl<'a> Runner<'a> {
     #[inline]
     fn enter<R>(&mut self, visit: impl FnOnce(&mut dyn Executor, &mut Effects) -> R) -> Result<R, Setback> {
         let _entered = self.span.as_ref().map(Span::enter);
+        let _current = self.traced.as_ref().map(trace::Span::enter);
         self.pulse.beat();
         let result = panics::contain(self.redacts, || visit(&mut *self.executor, &mut self.effects));
         self.pulse.beat();

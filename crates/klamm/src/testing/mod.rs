@@ -65,7 +65,8 @@ impl Driver {
         }
     }
 
-    /// Adds a record. If the pipeline does not consume its topic, it goes to the first one that it does.
+    /// Adds a record. If the pipeline does not consume its topic, it goes to the first one that it does. A
+    /// pattern must match it.
     ///
     /// Each partition's records get the offsets 0, 1, 2 and so on. The pipeline sees all else as it was set,
     /// [`with_redrives`](Record::with_redrives) and [`with_attempt`](Record::with_attempt) too.

@@ -45,7 +45,7 @@ pub enum Outcome {
     Parked,
     /// It waits for its key, under [`keep_key_order`](crate::Pipeline::keep_key_order).
     Deferred,
-    /// [`offsets_from`](crate::Pipeline::offsets_from) started its partition after it.
+    /// [`offsets_from`](crate::Pipeline::offsets_from) or [`start_at`](crate::Pipeline::start_at) started its partition after it.
     Passed,
     /// Its partition was held on it, for this reason, when the driver's patience ended.
     Held(crate::HoldReason),

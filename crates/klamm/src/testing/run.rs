@@ -7,7 +7,9 @@ use std::time::Duration;
 use klamm_client::budget::Budget;
 use klamm_client::partition::{Position, TopicPartition};
 use klamm_client::produce::Destination;
+use klamm_client::watch;
 use klamm_dlq::stores::{changelog_name, deferred_name};
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
@@ -15,11 +17,12 @@ use uuid::Uuid;
 use super::journal::Journal;
 use super::outcome::{Outcome, Report};
 use super::script::Script;
-use crate::assignment::{Assigned, Role, SourceTopic, Sources};
+use crate::assignment::{Assigned, Consumed, Role, SourceTopic, Sources};
 use crate::commit::Outbox;
 use crate::partition::{self, Changelogs, Context, Layout, Opened, TICK, View};
+use crate::registry::registry;
 use crate::runtime::{self, Parts};
-use crate::spec::{Source, Spec};
+use crate::spec::{SideTopics, Source, Spec};
 use crate::state::{Site, Stores};
 use crate::{Config, Error, Hold, Record};
 
@@ -45,7 +48,19 @@ pub(super) struct Run {
 
 impl Run {
     pub fn start(mut spec: Spec, config: &Config, acts: &[Act]) -> Result<Self, Error> {
-        let sides = spec.check(true)?;
+        let mut sides = spec.check(true)?;
+        for act in acts {
+            if let (Some(matcher), Act::Send(record)) = (&spec.matcher, act) {
+                if !matcher.matches(record.topic()) {
+                    return Err(Error::config(format!(
+                        "the pattern does not match {}; name the topic with `Record::with_topic`",
+                        record.topic()
+                    )));
+                }
+                sides.insert(record.topic().into(), spec.sides_of(record.topic())?);
+            }
+        }
+        spec.source.topics = sides.keys().cloned().collect();
         if spec.keeps_key_order {
             spec.add_blocked_store();
         }
@@ -63,30 +78,36 @@ impl Run {
             }
         }
 
-        let changelogs = Changelogs { layouts: layouts(&spec), guard: None };
+        let changelogs =
+            Changelogs { layouts: Mutex::new(layouts(&spec).into_iter().map(Arc::new).collect()), guard: None };
         let together = |partition: &TopicPartition| match changelogs.of(&partition.topic) {
             Some(layout) => {
                 layout.sources.iter().map(|it| TopicPartition::new(it.clone(), partition.partition)).collect()
             }
             None => vec![partition.clone()],
         };
-        partitions.extend(spec.has_state().then(|| TopicPartition::new(spec.source.topics[0].clone(), 0)));
+        partitions.extend(
+            spec.source.topics.first().filter(|_| spec.has_state()).map(|it| TopicPartition::new(it.clone(), 0)),
+        );
         let tasks: BTreeSet<Vec<_>> = partitions.iter().map(together).collect();
 
         let journal = Arc::new(Journal::new(&script, spec.redact_errors));
         let parts = Parts {
-            registry: runtime::registry(config)?,
+            registry: registry(config)?,
             budget: Budget::new(config.settings().buffer_bytes),
             logs: Box::new(script.clone()),
             sink: journal.clone(),
             changelogs,
         };
-        let context = Arc::new(runtime::context(spec, sides, config, parts));
+        let sources = sources(sides);
+        let consumed = Arc::new(watch::Sender::new(Consumed { sources: sources.clone(), ..Consumed::default() }));
+        let context = Arc::new(runtime::context(spec, consumed, config, parts));
         let mut run =
             Self { context, script, journal, views: BTreeMap::new(), stores: Vec::new(), running: JoinSet::new() };
-        let sources = run.sources();
+
         for partitions in tasks {
-            let (views, task) = partition::open(&run.context, &sources, partitions.into_iter().map(opened).collect());
+            let feeds = partitions.into_iter().map(|it| opened(start(&run.context.spec, acts, &it), it)).collect();
+            let (views, task) = partition::open(&run.context, &sources, feeds);
             run.stores.extend(views[0].stores.clone());
             run.views.extend(views.into_iter().map(|view| (view.partition().clone(), view)));
             run.running.spawn(task);
@@ -185,17 +206,14 @@ impl Run {
     fn outboxes(&self) -> Vec<Arc<Outbox>> {
         self.views.values().map(|view| view.outbox.clone()).collect()
     }
+}
 
-    fn sources(&self) -> Sources {
-        let source = |(name, topics): (&Arc<str>, &klamm_dlq::Topics)| {
-            let destinations = topics.all().map(Destination::detached).collect();
-            (
-                name.clone(),
-                Arc::new(SourceTopic { name: name.clone(), topics: topics.clone(), destinations, first_added: 0 }),
-            )
-        };
-        self.context.sides.iter().map(source).collect()
-    }
+fn sources(sides: SideTopics) -> Sources {
+    let source = |(name, topics): (Arc<str>, klamm_dlq::Topics)| {
+        let destinations = topics.all().map(Destination::detached).collect();
+        (name.clone(), Arc::new(SourceTopic { name, topics, destinations, first_added: 0 }))
+    };
+    sides.into_iter().map(source).collect()
 }
 
 fn layouts(spec: &Spec) -> Vec<Layout> {
@@ -221,7 +239,14 @@ fn partition_of(spec: &Spec, record: &Record<Option<Vec<u8>>>) -> TopicPartition
     TopicPartition::new(topic.clone(), record.partition())
 }
 
-fn opened(partition: TopicPartition) -> Opened {
+/// The offset at which `start_at` has a partition start.
+fn start(spec: &Spec, acts: &[Act], partition: &TopicPartition) -> i64 {
+    let sent = acts.iter().filter_map(|act| if let Act::Send(record) = act { Some(record) } else { None });
+    let own = sent.filter(|record| partition_of(spec, record) == *partition);
+    own.take_while(|record| spec.start_at.is_some_and(|time| record.timestamp() < time)).count() as i64
+}
+
+fn opened(start: i64, partition: TopicPartition) -> Opened {
     let source = partition.topic.clone();
     let assigned = Assigned {
         partition,
@@ -232,5 +257,5 @@ fn opened(partition: TopicPartition) -> Opened {
         tenure: 0,
         claim: None,
     };
-    Opened { assigned, start: Position::at(0), committed: None, end: 0, is_restart: false }
+    Opened { assigned, start: Position::at(start), committed: None, end: 0, is_restart: false }
 }

@@ -92,6 +92,7 @@ impl Machine {
             Phase::Preparing if !classic.has_flushed && self.commits.is_waiting() => None,
             Phase::Preparing | Phase::Joining => {
                 classic.phase = Phase::Joining;
+                classic.has_new_topics = false;
                 Some(self.join_call())
             }
             Phase::Counting { subscriptions, .. } => {
@@ -245,6 +246,7 @@ impl Machine {
             return Err(error);
         };
         let Some(classic) = &mut self.classic else { return Ok(()) };
+        let is_outdated = classic.has_new_topics;
         let is_first = !std::mem::replace(&mut classic.has_synced, true);
         (classic.phase, classic.must_audit) = (Phase::Stable, is_first && self.rules.instance_id.is_some());
         self.renew(sent);
@@ -254,7 +256,7 @@ impl Machine {
         let ours = assigned.into_iter().filter(|it| self.rules.topics.contains(&it.topic));
         self.tenures.target = ours.map(|it| (TopicKey::Name(it.topic), it.partition)).collect();
         self.reconcile(true);
-        if self.tenures.is_revoking() {
+        if self.tenures.is_revoking() || is_outdated {
             self.rejoin();
         }
         Ok(())

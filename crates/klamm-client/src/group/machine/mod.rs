@@ -153,6 +153,22 @@ impl Machine {
         self.commits.push(commits, reply, &self.tenures);
     }
 
+    /// The rules have other topics.
+    pub fn resubscribe(&mut self, rules: Arc<Rules>, now: Instant) {
+        self.rules = rules;
+        match &mut self.classic {
+            Some(classic) => {
+                classic.has_new_topics = true;
+                self.rejoin();
+            }
+            None => {
+                self.beat_at = now;
+                self.gap = FIRST_GAP;
+                self.outdate_heartbeat();
+            }
+        }
+    }
+
     pub fn leave(&mut self, now: Instant) {
         if matches!(self.life, Life::Starting | Life::Running) {
             self.life = Life::Leaving { until: now + LEAVE_LIMIT };

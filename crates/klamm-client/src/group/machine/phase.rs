@@ -20,6 +20,8 @@ pub(super) struct Classic {
     /// A commit has had its chance since the need to rejoin arose.
     pub has_flushed: bool,
     pub(super) has_synced: bool,
+    /// Its last join named other topics than it has now.
+    pub(super) has_new_topics: bool,
     /// Has yet to check that its first assignment, which may be an old one, still covers everything.
     pub(super) must_audit: bool,
 }

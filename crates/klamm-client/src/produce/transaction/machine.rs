@@ -2,7 +2,8 @@
 //!
 //! One recovery serves every failure: InitProducerId, which aborts what is open, lets a commit finish that had begun, and
 //! raises the epoch, so that no request which is still on its way can land in a later transaction. If the commit had been
-//! asked for, the group's offsets then show how it ended.
+//! asked for, the group's offsets then show how it ended. With no offsets only the coordinator can, so it is asked to
+//! commit until it answers.
 
 use std::time::Duration;
 
@@ -83,6 +84,9 @@ pub(super) struct Machine {
     /// The last failure that was no part's fault, and when they began.
     trouble: Option<(Error, Instant)>,
     is_blamed: bool,
+    has_offsets: bool,
+    /// Whether a request to commit may have arrived, or may yet.
+    is_end_astray: bool,
 }
 
 impl Machine {
@@ -98,12 +102,16 @@ impl Machine {
             failures: None,
             trouble: None,
             is_blamed: false,
+            has_offsets: true,
+            is_end_astray: false,
         }
     }
 
-    pub fn begin(&mut self, has_writes: bool, now: Instant) {
+    pub fn begin(&mut self, has_writes: bool, has_offsets: bool, now: Instant) {
         self.state = State::Running { has_writes };
+        self.has_offsets = has_offsets;
         self.is_blamed = false;
+        self.is_end_astray = false;
         self.next = if self.features_due.is_some_and(|due| now < due) { self.go_on() } else { Some(Call::Features) };
     }
 
@@ -159,8 +167,12 @@ impl Machine {
         if let (Call::End(_), _) | (Call::Check, Answer::IsCommitted(true)) = (call, answer) {
             self.state = State::Idle;
         }
+        if matches!(call, Call::End(_)) && self.is_end_astray {
+            self.identity = None;
+        }
         self.next = match call {
             Call::AddPartitions(identity) => Some(Call::Write(identity)),
+            Call::Write(identity) if !self.has_offsets => Some(Call::End(identity)),
             Call::Write(identity) => Some(offsets(identity)),
             Call::AddOffsets(identity) => Some(Call::Offsets(identity)),
             Call::Offsets(identity) => Some(Call::End(identity)),
@@ -171,6 +183,7 @@ impl Machine {
     fn go_on(&self) -> Option<Call> {
         let Some(identity) = self.identity else { return Some(Call::Init) };
         match self.state {
+            State::Running { has_writes: false } | State::InDoubt(_) if !self.has_offsets => None,
             State::Running { has_writes: false } => Some(offsets(identity)),
             State::Running { .. } if identity.version == Version::One => Some(Call::AddPartitions(identity)),
             State::Running { .. } => Some(Call::Write(identity)),
@@ -185,11 +198,16 @@ impl Machine {
         if is_recovery || !self.is_blamed {
             self.trouble = Some((error.clone(), self.trouble.take().map_or(now, |(_, since)| since)));
         }
-        if is_recovery || (!self.is_blamed && may_repeat(call, &error) && now - since < self.retry_for) {
+        let insists = matches!(call, Call::End(_)) && !self.has_offsets && error.is_retriable();
+        self.is_end_astray |= insists && error.code() != Some(ConcurrentTransactions);
+        if is_recovery || insists || (!self.is_blamed && may_repeat(call, &error) && now - since < self.retry_for) {
             self.failures = Some((count.saturating_add(1), since));
             return;
         }
-        self.state = if let Call::End(_) = call { State::InDoubt(error) } else { State::Aborted(error) };
+        let is_refusal =
+            !self.has_offsets && !self.is_end_astray && error.code().is_some_and(|code| code != UnknownServerError);
+        self.state =
+            if matches!(call, Call::End(_)) && !is_refusal { State::InDoubt(error) } else { State::Aborted(error) };
         self.identity = None;
         self.failures = None;
         self.next = Some(Call::Features);

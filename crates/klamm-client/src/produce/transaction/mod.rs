@@ -49,6 +49,11 @@ pub struct Aborted {
     pub culprits: BTreeMap<usize, Error>,
 }
 
+/// What the id of a producer's transactions starts with.
+pub fn producer_id_prefix(settings: &Settings) -> String {
+    format!("{}-producer-", settings.transactional_prefix.as_ref().unwrap_or(&settings.client_id))
+}
+
 /// Commits one transaction at a time under one transactional id.
 pub struct Transactor {
     machine: Machine,
@@ -104,6 +109,20 @@ impl Transactor {
     /// It returns only when it knows the outcome and has left nothing open, however long the coordinator is away. If the
     /// future is dropped, the outcome stays unknown, and every later commit fails.
     pub async fn commit(&mut self, member: &Member, parts: &[Part]) -> Result<(), Aborted> {
+        self.run(Some(member), parts).await
+    }
+
+    /// As [`commit`](Self::commit), for parts with no offsets. After an error it may be [in doubt](Self::is_in_doubt).
+    pub async fn commit_records(&mut self, parts: &[Part]) -> Result<(), Aborted> {
+        self.run(None, parts).await
+    }
+
+    /// Whether the last transaction may have committed despite its error.
+    pub fn is_in_doubt(&self) -> bool {
+        self.machine.outcome().is_err() && !self.machine.is_aborted()
+    }
+
+    async fn run(&mut self, member: Option<&Member>, parts: &[Part]) -> Result<(), Aborted> {
         if std::mem::replace(&mut self.is_busy, true) {
             let error = Error::new(ErrorKind::Closed, "an earlier transaction was given up halfway");
             return Err(Aborted { error, culprits: BTreeMap::new() });
@@ -111,7 +130,7 @@ impl Transactor {
         let began = Instant::now();
         let mut culprits = BTreeMap::new();
         let has_writes = self.writing.borrow(parts);
-        self.machine.begin(has_writes, began);
+        self.machine.begin(has_writes, member.is_some(), began);
         while let Some((pause, call)) = self.machine.next() {
             if !pause.is_zero() {
                 sleep(self.calls.jitter(pause)).await;
@@ -138,12 +157,16 @@ impl Transactor {
                 self.writing.confirm(&self.stagings, began);
                 Ok(())
             }
-            Err(error) => Err(Aborted { error, culprits }),
+            Err(error) => {
+                self.writing.give_back(&self.stagings, began);
+                Err(Aborted { error, culprits })
+            }
         }
     }
 
-    async fn call(&mut self, call: Call, member: &Member, parts: &[Part]) -> Result<Answer, Failed> {
+    async fn call(&mut self, call: Call, member: Option<&Member>, parts: &[Part]) -> Result<Answer, Failed> {
         let Self { calls, writing, .. } = self;
+        let member = || member.ok_or_else(|| Error::new(ErrorKind::Closed, "the transaction has no group"));
         match call {
             Call::Features | Call::Init => return Ok(calls.identify(call).await?),
             Call::AddPartitions(identity) => {
@@ -151,10 +174,10 @@ impl Transactor {
                 writing.blame(&refused)?;
             }
             Call::Write(identity) => writing.write(identity).await?,
-            Call::AddOffsets(identity) => calls.add_offsets(identity, member).await?,
-            Call::Offsets(identity) => calls.commit_offsets(identity, member, parts).await?,
+            Call::AddOffsets(identity) => calls.add_offsets(identity, member()?).await?,
+            Call::Offsets(identity) => calls.commit_offsets(identity, member()?, parts).await?,
             Call::End(identity) => return Ok(calls.end(identity).await?),
-            Call::Check => return Ok(calls::check(member, parts).await?),
+            Call::Check => return Ok(calls::check(member()?, parts).await?),
         }
         Ok(Answer::Done)
     }

@@ -138,6 +138,16 @@ impl Staging {
         }
     }
 
+    /// What its records take of the pool.
+    pub fn bytes(&self) -> usize {
+        self.0.bytes.load(Relaxed)
+    }
+
+    /// Whether the broker has [refused](Self::refused) a record.
+    pub fn has_refusal(&self) -> bool {
+        self.0.state.lock().refusal.is_some()
+    }
+
     /// The least tag that is not committed.
     pub fn lowest_pending(&self) -> Option<i64> {
         self.0.state.lock().lowest_pending()

@@ -130,7 +130,7 @@ fn a_transaction_is_whole_or_nothing_and_its_outcome_is_known_whatever_is_lost_o
                 world.coordinator.version = world.random.choice([Version::One, Version::Two]).unwrap();
             }
             let has_writes = world.random.u8(..5) > 0;
-            world.machine.begin(has_writes, world.now);
+            world.machine.begin(has_writes, true, world.now);
             world.finish(number);
             let is_committed = world.machine.outcome().is_ok();
             outcomes[usize::from(is_committed)] += 1;

@@ -167,7 +167,7 @@ impl Writing {
                             ends.insert(*place, first.saturating_add(write.batch.count().into()));
                         }
                     }
-                    dispatcher.finish(request, outcomes.into_iter().map(|it| it.map(drop)).collect(), Instant::now());
+                    dispatcher.finish(request, outcomes, Instant::now());
                 }
                 () = sleep_until(wake_at) => {}
             }

@@ -69,6 +69,7 @@ impl Backend for Node<'_> {
             Api::OffsetCommit => request.reply(&groups.offset_commit(request.typed()?)),
             Api::OffsetFetch => request.reply(&groups.offset_fetch(request.typed()?, version)),
             Api::ConsumerGroupHeartbeat => request.reply(&groups.consumer_group_heartbeat(request.typed()?)),
+            Api::ConsumerGroupDescribe => request.reply(&groups.consumer_group_describe(request.typed()?)),
             _ => Err(invalid(format!("the embedded broker does not serve API key {}", request.key()))),
         };
         response.map(Some)

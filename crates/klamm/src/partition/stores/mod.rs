@@ -38,7 +38,8 @@ const LAST_SEAL: Duration = Duration::from_secs(3);
 /// The empty stores of the partition whose first source is this one, if the pipeline has any.
 pub(super) fn open(context: &Context, first: &TopicPartition, lessons: &Lessons) -> Option<State> {
     let Context { spec, state, .. } = context;
-    let Layout { sources, sites, deferred, .. } = state.changelogs.of(&first.topic)?;
+    let layout = state.changelogs.of(&first.topic)?;
+    let Layout { sources, sites, deferred, .. } = &*layout;
     let setting = Arc::new(Setting {
         partition: first.partition,
         sources: sources.len(),

@@ -53,13 +53,13 @@ const TIMER: &[u8] = b"klammtimer";
 
 /// Which parts of the output differ from the source's.
 #[derive(Clone, Copy)]
-pub(super) struct Changed {
+pub(crate) struct Changed {
     pub key: bool,
     pub value: bool,
 }
 
 /// Whether a header is neither a credential, nor about bytes that are no longer there.
-pub(super) fn is_carried(name: &[u8], value: Option<&[u8]>, changed: Changed) -> bool {
+pub(crate) fn is_carried(name: &[u8], value: Option<&[u8]>, changed: Changed) -> bool {
     let is_of_key = name == b"__Key_TypeId__";
     let mut buffer = [0; NAME_BYTES];
     let letters = name.iter().rev().filter(|byte| byte.is_ascii_alphanumeric());
