@@ -7,6 +7,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use tokio::sync::{Mutex, Notify};
 
+const MOST_AHEAD: usize = 16 << 10;
+
 /// The memory that one pipeline may hold in records.
 #[derive(Clone, Debug)]
 pub struct Budget {
@@ -24,7 +26,7 @@ impl Budget {
 
     /// As [`new`](Self::new), where what is written stays in memory until its transaction commits.
     pub fn for_transactions(bytes: usize) -> Self {
-        Self::in_eighths(bytes, [3, 2, 3])
+        Self::in_eighths(bytes, [2, 2, 4])
     }
 
     /// For a client that only writes.
@@ -119,6 +121,12 @@ impl Pool {
         self.0.waiting.load(SeqCst) > 0 && self.free() < self.0.needed.load(SeqCst)
     }
 
+    /// Whether [`room`](Self::room) would not wait.
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.has_room() && self.0.waiting.load(SeqCst) == 0
+    }
+
     /// Waits for room, behind those who came first.
     pub async fn room(&self) {
         self.room_for(1).await;
@@ -156,7 +164,7 @@ impl Pool {
 
     /// Counts `bytes` against the pool until the lease drops. It never waits.
     pub fn charge(&self, bytes: usize) -> Lease {
-        let mut lease = Lease { pool: self.clone(), bytes: 0 };
+        let mut lease = Lease { pool: self.clone(), bytes: 0, ahead: 0 };
         lease.grow(bytes);
         lease
     }
@@ -190,6 +198,8 @@ impl Drop for Waiting<'_> {
 pub struct Lease {
     pool: Pool,
     bytes: usize,
+    /// What the pool counts beyond those.
+    ahead: usize,
 }
 
 impl Lease {
@@ -205,11 +215,24 @@ impl Lease {
         self.pool.0.used.fetch_add(bytes, SeqCst);
     }
 
+    /// As [`grow`](Self::grow), for each of many records. A large lease charges a little ahead, since every core that
+    /// writes to the pool's count takes it from the others' caches.
+    #[inline]
+    pub fn grow_often(&mut self, bytes: usize) {
+        self.bytes += bytes;
+        if self.ahead < bytes {
+            let more = bytes + (self.bytes / 32).min(MOST_AHEAD);
+            self.pool.0.used.fetch_add(more, SeqCst);
+            self.ahead += more;
+        }
+        self.ahead -= bytes;
+    }
+
     /// Returns `bytes`, or all that is held if that is less.
     pub fn shrink(&mut self, bytes: usize) {
         let (pool, bytes) = (&self.pool.0, bytes.min(self.bytes));
         self.bytes -= bytes;
-        pool.used.fetch_sub(bytes, SeqCst);
+        pool.used.fetch_sub(bytes + std::mem::take(&mut self.ahead), SeqCst);
         if pool.waiting.load(SeqCst) > 0 && self.pool.free() >= pool.needed.load(SeqCst) {
             pool.freed.notify_waiters();
         }

@@ -220,7 +220,7 @@ impl Followers {
             };
             if Follower::read(stored.record().headers).is_some_and(waits) {
                 let id = LetterId { topic_id: self.topic_id, partition: stored.partition, offset: stored.offset() };
-                return Ok(Some(Letter { stored, id, state: State::Pending }));
+                return Ok(Some(Letter::new(stored, id, State::Pending)));
             }
         }
         Ok(None)

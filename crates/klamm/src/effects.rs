@@ -69,7 +69,11 @@ impl Effects {
             ))));
         }
         let fields = [record.key, record.value, Some(record.headers.encoded())];
-        fields.into_iter().flatten().for_each(|field| self.bytes.extend_from_slice(field));
+        fields
+            .into_iter()
+            .flatten()
+            .filter(|field| !field.is_empty())
+            .for_each(|field| self.bytes.extend_from_slice(field));
         let lengths = fields.map(|field| field.map(<[u8]>::len));
         self.outputs.push(Output { topic, source_partition, lengths, header_count: record.headers.len(), timestamp });
         Ok(())

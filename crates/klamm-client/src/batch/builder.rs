@@ -24,40 +24,37 @@ impl BatchBuilder {
 
     /// Appends a record at the next offset.
     pub fn push(&mut self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>, headers: Headers<'_>) {
-        self.push_joined(timestamp, key, value, [headers, Headers::default()]);
+        let count = headers.len() as i64;
+        self.begin(
+            timestamp,
+            varint::bytes_size(key) + varint::bytes_size(value) + varint::size(count) + headers.encoded().len(),
+        );
+        varint::put_bytes(&mut self.records, key);
+        varint::put_bytes(&mut self.records, value);
+        varint::put(&mut self.records, count);
+        self.records.extend_from_slice(headers.encoded());
     }
 
-    /// Appends a record whose headers are in two lists.
-    pub(crate) fn push_joined(
-        &mut self,
-        timestamp: i64,
-        key: Option<&[u8]>,
-        value: Option<&[u8]>,
-        [headers, more]: [Headers<'_>; 2],
-    ) {
-        let header_count = (headers.len() + more.len()) as i64;
+    /// Appends a record whose key, value and headers are encoded already.
+    #[inline]
+    pub(crate) fn push_body(&mut self, timestamp: i64, body: &[u8]) {
+        self.begin(timestamp, body.len());
+        self.records.extend_from_slice(body);
+    }
+
+    /// Writes what goes before a body of this length.
+    #[inline]
+    fn begin(&mut self, timestamp: i64, body_bytes: usize) {
         if self.count == 0 {
             (self.base_timestamp, self.max_timestamp) = (timestamp, timestamp);
         }
-        let (timestamp_delta, offset_delta) = (timestamp.wrapping_sub(self.base_timestamp), self.next_delta.into());
-        let length = 1
-            + varint::size(timestamp_delta)
-            + varint::size(offset_delta)
-            + varint::bytes_size(key)
-            + varint::bytes_size(value)
-            + varint::size(header_count)
-            + headers.encoded().len()
-            + more.encoded().len();
+        let timestamp_delta = timestamp.wrapping_sub(self.base_timestamp);
+        let offset_delta = self.next_delta.into();
         let out = &mut self.records;
-        varint::put(out, length as i64);
+        varint::put(out, (1 + varint::size(timestamp_delta) + varint::size(offset_delta) + body_bytes) as i64);
         out.push(0);
         varint::put(out, timestamp_delta);
         varint::put(out, offset_delta);
-        varint::put_bytes(out, key);
-        varint::put_bytes(out, value);
-        varint::put(out, header_count);
-        out.extend_from_slice(headers.encoded());
-        out.extend_from_slice(more.encoded());
         self.max_timestamp = self.max_timestamp.max(timestamp);
         self.count += 1;
         self.next_delta += 1;

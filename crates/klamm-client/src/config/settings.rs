@@ -142,7 +142,7 @@ impl Default for Settings {
             hold_on_data_loss: false,
             read_committed: true,
             fetch_max_wait: Duration::from_millis(500),
-            fetch_max_bytes: 2 << 20,
+            fetch_max_bytes: 8 << 20,
             partition_fetch_bytes: 1 << 20,
             compression: Compression::Lz4,
             request_bytes: None,

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::outgoing::Outgoing;
-use crate::batch::Headers;
+use crate::batch::Packed;
 
 /// Records are copied into chunks of this size, so that memory is taken and returned in steps, and never moved.
 const CHUNK_BYTES: usize = 64 << 10;
@@ -19,22 +19,11 @@ struct Chunk {
     popped: usize,
 }
 
-/// A record's key, value, headers and optional headers lie one after another from `start`.
+/// A record lies from where the one before it ends.
 struct Entry {
     timestamp: i64,
     tag: i64,
-    start: usize,
-    lengths: [Length; 4],
-    header_counts: [u32; 2],
-}
-
-/// One more than a field's length, or `None` for a null field. It takes half the room of an `Option<usize>`.
-type Length = Option<std::num::NonZeroUsize>;
-
-impl Entry {
-    fn cost(&self) -> usize {
-        size_of::<Self>() + self.lengths.iter().flatten().map(|length| length.get() - 1).sum::<usize>()
-    }
+    end: usize,
 }
 
 impl Chunk {
@@ -42,12 +31,20 @@ impl Chunk {
         &self.entries[self.popped..]
     }
 
-    fn record(&self, entry: &Entry) -> Outgoing<'_> {
-        let mut rest = &self.bytes[entry.start..];
-        let [key, value, required, optional] = entry.lengths.map(|length| rest.split_off(..length?.get() - 1));
-        let [headers, optional_headers] = [(entry.header_counts[0], required), (entry.header_counts[1], optional)]
-            .map(|(count, encoded)| Headers::from_wire(count as usize, encoded.unwrap_or_default()));
-        Outgoing { timestamp: entry.timestamp, key, value, headers, optional_headers }
+    /// Where the first record that is not popped lies.
+    fn start(&self) -> usize {
+        self.entries[..self.popped].last().map_or(0, |entry| entry.end)
+    }
+
+    fn cost(&self) -> usize {
+        size_of_val(self.live()) + self.bytes.len() - self.start()
+    }
+
+    fn records(&self) -> impl Iterator<Item = (&Entry, Packed<'_>)> {
+        let mut start = self.start();
+        self.live()
+            .iter()
+            .map(move |entry| (entry, Packed(&self.bytes[std::mem::replace(&mut start, entry.end)..entry.end])))
     }
 }
 
@@ -57,30 +54,35 @@ impl Backlog {
     }
 
     /// Copies a record in, and returns the bytes that it costs.
+    #[inline]
     pub(super) fn push(&mut self, record: &Outgoing<'_>, tag: i64) -> usize {
+        let Outgoing { timestamp, key, value, headers, optional_headers } = *record;
         let fields =
-            [record.key, record.value, Some(record.headers.encoded()), Some(record.optional_headers.encoded())];
-        let size: usize = fields.iter().flatten().map(|field| field.len()).sum();
+            [key.unwrap_or_default(), value.unwrap_or_default(), headers.encoded(), optional_headers.encoded()];
+        let most = Packed::OVERHEAD + fields.map(<[u8]>::len).iter().sum::<usize>();
+        self.add(timestamp, tag, most, |out| Packed::write(out, key, value, headers, optional_headers))
+    }
+
+    /// `write` appends up to `most` bytes.
+    #[inline]
+    fn add(&mut self, timestamp: i64, tag: i64, most: usize, write: impl FnOnce(&mut Vec<u8>)) -> usize {
         let chunk = match self.0.back_mut() {
-            Some(chunk) if chunk.bytes.len() + size <= CHUNK_BYTES && chunk.entries.len() < CHUNK_BYTES / 16 => chunk,
+            Some(chunk) if chunk.bytes.len() + most <= CHUNK_BYTES && chunk.entries.len() < CHUNK_BYTES / 16 => chunk,
             // A backlog that has filled one chunk will fill the next.
             last => {
-                let capacity = if last.is_some() { CHUNK_BYTES.max(size) } else { size };
-                let entries = Vec::with_capacity(last.map_or(0, |last| last.entries.len()));
+                let capacity = if last.is_some() {
+                    CHUNK_BYTES.max(most)
+                } else {
+                    most.next_power_of_two().min(CHUNK_BYTES).max(most)
+                };
+                let entries = Vec::with_capacity(last.map_or(0, |last| last.entries.len() + last.entries.len() / 16));
                 self.0.push_back_mut(Chunk { bytes: Vec::with_capacity(capacity), entries, popped: 0 })
             }
         };
-        let lengths = fields.map(|field| std::num::NonZeroUsize::new(field?.len() + 1));
-        let header_counts = [record.headers.len() as u32, record.optional_headers.len() as u32];
-        chunk.entries.push(Entry {
-            timestamp: record.timestamp,
-            tag,
-            start: chunk.bytes.len(),
-            lengths,
-            header_counts,
-        });
-        fields.into_iter().flatten().for_each(|field| chunk.bytes.extend_from_slice(field));
-        size_of::<Entry>() + size
+        let start = chunk.bytes.len();
+        write(&mut chunk.bytes);
+        chunk.entries.push(Entry { timestamp, tag, end: chunk.bytes.len() });
+        size_of::<Entry>() + chunk.bytes.len() - start
     }
 
     /// Removes the first `count` records, and returns the bytes that they cost. Chunks that are spent go to `kept`.
@@ -90,8 +92,9 @@ impl Backlog {
             && let Some(chunk) = self.0.front_mut()
         {
             let here = count.min(chunk.live().len());
-            cost += chunk.live()[..here].iter().map(Entry::cost).sum::<usize>();
+            let before = chunk.cost();
             chunk.popped += here;
+            cost += before - chunk.cost();
             count -= here;
             if let (Some(spent), Some(kept)) = (self.0.pop_front_if(|chunk| chunk.live().is_empty()), &mut kept) {
                 kept.0.push_back(Chunk { popped: 0, ..spent });
@@ -114,8 +117,9 @@ impl Backlog {
             match chunk.live().iter().filter(|entry| wanted(entry.tag)).count() {
                 0 => self.0.push_back(chunk),
                 all if all == chunk.live().len() => taken.0.push_back(chunk),
-                _ => chunk.live().iter().for_each(|entry| {
-                    if wanted(entry.tag) { &mut taken } else { &mut *self }.push(&chunk.record(entry), entry.tag);
+                _ => chunk.records().for_each(|(entry, Packed(bytes))| {
+                    let into = if wanted(entry.tag) { &mut taken } else { &mut *self };
+                    into.add(entry.timestamp, entry.tag, bytes.len(), |out| out.extend_from_slice(bytes));
                 }),
             }
         }
@@ -128,29 +132,32 @@ impl Backlog {
 
     /// The bytes that all of its records cost.
     pub(super) fn cost(&self) -> usize {
-        self.entries().map(Entry::cost).sum()
+        self.0.iter().map(Chunk::cost).sum()
     }
 
     pub(super) fn tags(&self) -> impl Iterator<Item = i64> {
-        self.entries().map(|entry| entry.tag)
+        self.0.iter().flat_map(Chunk::live).map(|entry| entry.tag)
+    }
+
+    #[inline]
+    pub(super) fn last_tag(&self) -> Option<i64> {
+        Some(self.0.back()?.entries.last()?.tag)
     }
 
     pub(super) fn lowest_tag(&self) -> Option<i64> {
         self.tags().min()
     }
 
-    pub(super) fn records(&self) -> impl Iterator<Item = Outgoing<'_>> {
-        self.0.iter().flat_map(|chunk| chunk.live().iter().map(|entry| chunk.record(entry)))
-    }
-
-    fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.0.iter().flat_map(Chunk::live)
+    /// Each with its timestamp.
+    pub(super) fn records(&self) -> impl Iterator<Item = (i64, Packed<'_>)> {
+        self.0.iter().flat_map(Chunk::records).map(|(entry, packed)| (entry.timestamp, packed))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::batch::{BatchBuilder, Compression};
 
     #[test]
     fn what_is_extracted_popped_and_restored_keeps_its_order_and_its_bytes() {
@@ -165,7 +172,12 @@ mod tests {
                 cost +=
                     backlog.push(&Outgoing { timestamp: *tag, value: value.as_deref(), ..Outgoing::default() }, *tag);
             }
-            let read = |it: &Backlog| Vec::from_iter(it.records().map(|it| (it.timestamp, it.value.map(Vec::from))));
+            let read = |backlog: &Backlog| {
+                let mut builder = BatchBuilder::new();
+                backlog.records().for_each(|(timestamp, record)| builder.push_body(timestamp, record.body()));
+                let batch = builder.finish(Compression::None).open(usize::MAX).unwrap();
+                Vec::from_iter(batch.records().map(Result::unwrap).map(|it| (it.timestamp, it.value.map(Vec::from))))
+            };
             let before = random.i64(0..22);
             let (early, late): (Vec<_>, Vec<_>) = sent.into_iter().partition(|(tag, _)| *tag < before);
 

@@ -117,6 +117,13 @@ impl Destination {
         self.0.committed_ends.lock().insert(partition, end);
     }
 
+    /// Its number, and this partition modulo the count.
+    #[inline]
+    pub(super) fn place(&self, partition: i32) -> (usize, i32) {
+        let count = self.partitions();
+        (self.number(), if (0..count).contains(&partition) { partition } else { partition.rem_euclid(count) })
+    }
+
     pub(super) fn number(&self) -> usize {
         self.0.number
     }

@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::Destination;
 use super::batcher::{Batcher, wire_bytes};
+use super::gathering::Gathering;
 use super::identity::Identities;
 use super::outlet::Outlet;
 use super::queue::{Place, Source};
@@ -32,6 +33,7 @@ pub(super) struct Request {
     bytes: usize,
     wire_bytes: usize,
     ticket: u64,
+    sent: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -51,6 +53,7 @@ struct Known {
 
 pub(super) struct Dispatcher {
     pub identities: Identities,
+    pub gathering: Gathering,
     batcher: Batcher,
     topics: Vec<Known>,
     /// An idle outlet stays, since it knows its sequence.
@@ -67,6 +70,7 @@ impl Dispatcher {
     pub(super) fn new(batcher: Batcher) -> Self {
         Self {
             identities: Identities::default(),
+            gathering: Gathering::default(),
             batcher,
             topics: Vec::new(),
             outlets: BTreeMap::new(),
@@ -141,7 +145,8 @@ impl Dispatcher {
     }
 
     pub(super) fn plan(&mut self, now: Instant) -> Plan {
-        let mut plan = Plan { refresh: std::mem::take(&mut self.doubts), ..Plan::default() };
+        let deadline = self.gathering.review(now, &self.batcher.pool);
+        let mut plan = Plan { refresh: std::mem::take(&mut self.doubts), deadline, ..Plan::default() };
         let mut forming: BTreeMap<i32, Request> = BTreeMap::new();
         let mut served = BTreeSet::new();
         for &place in &self.active {
@@ -152,6 +157,7 @@ impl Dispatcher {
                         outlet.fail(&error, &self.batcher, now);
                         plan.refresh = true;
                     }
+                    Ok((broker, _)) if self.gathering.holds(broker) => {}
                     Ok((broker, topic_id)) => {
                         let in_flight = self.in_flight.entry(broker).or_default();
                         let may_send = |in_flight: &[(u64, bool)]| {
@@ -171,7 +177,7 @@ impl Dispatcher {
                         if let Some((batch, bytes)) = batch.filter(|_| may_send(in_flight)) {
                             self.tickets += 1;
                             let ticket = self.tickets;
-                            let new = || Request { broker, ticket, ..Request::default() };
+                            let new = || Request { broker, ticket, sent: Some(now), ..Request::default() };
                             let request = forming.entry(broker).or_insert_with(new);
                             let target = Target { partition: outlet.partition.clone(), topic_id };
                             request.writes.push(Write { target, batch });
@@ -201,12 +207,18 @@ impl Dispatcher {
 
     pub(super) fn finish(&mut self, request: Request, outcomes: Vec<Result<i64>>, now: Instant) {
         self.in_flight.entry(request.broker).or_default().retain(|(ticket, _)| *ticket != request.ticket);
+        let mut has_more = false;
         for (place, outcome) in request.places.iter().zip(outcomes) {
             let Some(outlet) = self.outlets.get_mut(place) else { continue };
             if outlet.awaits.take_if(|ticket| *ticket == request.ticket).is_some() {
                 self.doubts |= outcome.as_ref().is_err_and(Error::is_retriable);
+                let is_written = outcome.is_ok();
                 outlet.answered(outcome, self.identities.is_pinned(), &mut self.batcher, now);
+                has_more |= is_written && outlet.has_news();
             }
+        }
+        if let Some(sent) = request.sent.filter(|_| has_more && !self.batcher.is_transactional) {
+            self.gathering.begin(request.broker, sent, request.bytes, &self.batcher.pool);
         }
         self.active.retain(|place| !self.outlets[place].is_idle());
     }

@@ -1,6 +1,7 @@
 //! The task that makes the dispatcher's requests.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -36,7 +37,13 @@ pub(super) async fn run(
             dispatcher.place(|topic| cluster.cached(topic));
         }
         sources.into_iter().for_each(|source| dispatcher.enlist(source));
+        if mailbox.is_awaited.load(Relaxed) {
+            dispatcher.gathering.end();
+        }
         let plan = dispatcher.plan(Instant::now());
+        if !plan.requests.is_empty() {
+            mailbox.is_awaited.store(false, Relaxed);
+        }
         requests.extend(plan.requests.into_iter().map(|request| async move {
             let outcomes = engine.produce(request.broker, &request.writes).await;
             (request, outcomes)

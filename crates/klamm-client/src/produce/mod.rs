@@ -1,7 +1,7 @@
 //! Writing records: idempotent, with `acks=all`, and never giving up on one.
 //!
 //! Each [`Writer`] queues its records by partition. One task owns every partition's sequence, seals what is queued into
-//! batches, and keeps one batch in flight for each. What arrives during a request forms the next, so nothing lingers.
+//! batches, and keeps one batch in flight for each. What arrives during a request forms the next.
 //!
 //! A [`Publisher`] alone gives up, since somebody waits for each of its records. A [`Transactor`] writes the same way, but only what a [`Staging`] has gathered, one whole transaction at a time.
 
@@ -10,12 +10,14 @@ mod batcher;
 mod destination;
 mod dispatcher;
 mod driver;
+mod gathering;
 mod identity;
 mod outgoing;
 mod outlet;
 mod publisher;
 mod queue;
 mod receipts;
+mod slip;
 mod transaction;
 mod writer;
 
@@ -28,7 +30,7 @@ pub use self::destination::Destination;
 pub use self::outgoing::Outgoing;
 pub use self::publisher::{Publisher, Tally};
 pub use self::queue::Refusal;
-pub use self::receipts::{Fate, Loss, Undelivered, Written};
+pub use self::slip::{Fate, Receipt, Undelivered, Written};
 pub use self::transaction::{
     Aborted, Part, Staging, Stagings, Transactor, check_transactions, producer_id_prefix, transactional_id,
 };

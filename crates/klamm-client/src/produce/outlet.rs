@@ -63,6 +63,8 @@ pub(super) struct Outlet {
     caution: Option<(usize, Instant)>,
     waiting: VecDeque<Waiting>,
     sealed: Option<Sealed>,
+    /// Whether the last batch was over half of what one may be, so that waiting would gain little.
+    was_full: bool,
 }
 
 impl Outlet {
@@ -76,6 +78,7 @@ impl Outlet {
             caution: None,
             waiting: VecDeque::new(),
             sealed: None,
+            was_full: false,
         }
     }
 
@@ -85,6 +88,11 @@ impl Outlet {
 
     pub(super) fn is_idle(&self) -> bool {
         self.sealed.is_none() && self.waiting.is_empty()
+    }
+
+    /// Whether more has come since a batch that could have been far larger.
+    pub(super) fn has_news(&self) -> bool {
+        !self.was_full && !self.is_idle()
     }
 
     /// When it will have a batch to send, which may be `now`. `None` while it is idle or awaits an answer.
@@ -155,6 +163,7 @@ impl Outlet {
             return None;
         }
         let plain_bytes = builder.size();
+        self.was_full = plain_bytes > limit / 2;
         let batch =
             builder.finish(if matches!(form, Form::Shared | Form::Alone) { batcher.codec } else { batcher.strongest });
         // The limit was kept before compression, which can also make a batch larger.
@@ -301,15 +310,13 @@ fn fill(builder: &mut BatchBuilder, waiting: &Waiting, limit: usize) -> Option<u
     let most = if waiting.form == Form::Shared { usize::MAX } else { 1 };
     waiting.source.seal(|backlog| {
         let before = builder.count();
-        for record in backlog.records().take(most) {
-            let optional =
-                if matches!(waiting.form, Form::Bare(_)) { Default::default() } else { record.optional_headers };
-            let fields = [record.key, record.value, Some(record.headers.encoded()), Some(optional.encoded())];
-            let size = RECORD_OVERHEAD + fields.iter().flatten().map(|field| field.len()).sum::<usize>();
-            if builder.count() > 0 && builder.size() + size > limit {
+        for (timestamp, record) in backlog.records().take(most) {
+            let bare = matches!(waiting.form, Form::Bare(_)).then(|| record.bare_body());
+            let body = bare.as_deref().unwrap_or(record.body());
+            if builder.count() > 0 && builder.size() + RECORD_OVERHEAD + body.len() > limit {
                 break;
             }
-            builder.push_joined(record.timestamp, record.key, record.value, [record.headers, optional]);
+            builder.push_body(timestamp, body);
         }
         builder.count() - before
     })

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 use super::destination::Destination;
 use super::outgoing::Outgoing;
 use super::queue::{Queue, State};
-use super::receipts::{Loss, Receipts, Undelivered, Written};
+use super::receipts::Receipts;
+use super::slip::{Receipt, Undelivered};
 use super::writer::TaskHandle;
 use crate::error::{Error, ErrorKind};
 
@@ -43,22 +43,21 @@ impl Publisher {
     }
 
     /// As [`Writer::send`](super::Writer::send). The record is given up if it is not acknowledged by the deadline.
-    pub fn send(
-        &self,
-        destination: &Destination,
-        partition: i32,
-        record: &Outgoing<'_>,
-        deadline: Instant,
-    ) -> oneshot::Receiver<Result<Written, Loss>> {
-        let (reply, outcome) = oneshot::channel();
-        if let Some(source) = self.queue.push_awaited(destination, partition, record, reply, deadline) {
-            self.producer.post(source);
-        }
-        outcome
+    pub fn send(&self, destination: &Destination, partition: i32, record: &Outgoing<'_>, deadline: Instant) -> Receipt {
+        let (receipt, source) = self.queue.push_awaited(destination, partition, record, deadline);
+        source.into_iter().for_each(|source| self.producer.post(source));
+        receipt
+    }
+
+    /// Says that somebody waits for the records so far, so that they do not wait for company.
+    #[inline]
+    pub fn hurry(&self) {
+        self.producer.hurry();
     }
 
     /// Waits until each record so far has had its outcome.
     pub async fn flush(&self) {
+        self.hurry();
         let last = self.receipts(|receipts| receipts.queued);
         let has_settled = |state: &State| state.receipts.as_ref()?.has_settled(&state.backlogs, last).then_some(());
         self.queue.until(has_settled).await;

@@ -10,7 +10,8 @@ use tokio::time::Instant;
 use super::Destination;
 use super::backlog::Backlog;
 use super::outgoing::Outgoing;
-use super::receipts::{Fate, RECEIPT_BYTES, Receipts, Reply, Written};
+use super::receipts::{RECEIPT_BYTES, Receipts};
+use super::slip::{Fate, Receipt, Written};
 use crate::budget::{Lease, Pool};
 use crate::error::Error;
 
@@ -101,41 +102,43 @@ impl Queue {
         record: &Outgoing<'_>,
         tag: i64,
     ) -> Option<Source> {
-        self.push_in(&mut self.state.lock(), destination, partition, record, tag, 0)
+        let State { backlogs, lease, .. } = &mut *self.state.lock();
+        let (backlog, source) = self.backlog(backlogs, destination, partition);
+        lease.grow_often(backlog.push(record, tag));
+        source
     }
 
     /// As [`push`](Self::push), in a queue [with receipts](Self::with_receipts).
+    #[inline]
     pub(super) fn push_awaited(
         self: &Arc<Self>,
         destination: &Destination,
         partition: i32,
         record: &Outgoing<'_>,
-        reply: Reply,
         deadline: Instant,
-    ) -> Option<Source> {
-        let state = &mut *self.state.lock();
-        let tag = state.receipts.as_mut()?.add(reply, deadline);
-        self.push_in(state, destination, partition, record, tag, RECEIPT_BYTES)
+    ) -> (Receipt, Option<Source>) {
+        let State { backlogs, lease, receipts, .. } = &mut *self.state.lock();
+        let (backlog, source) = self.backlog(backlogs, destination, partition);
+        let (tag, receipt) = receipts.get_or_insert_default().add(backlog.last_tag(), deadline);
+        lease.grow_often(backlog.push(record, tag) + RECEIPT_BYTES);
+        (receipt, source)
     }
 
+    /// With its source, if it is new.
     #[inline]
-    fn push_in(
+    fn backlog<'a>(
         self: &Arc<Self>,
-        state: &mut State,
+        backlogs: &'a mut Backlogs,
         destination: &Destination,
         partition: i32,
-        record: &Outgoing<'_>,
-        tag: i64,
-        more_bytes: usize,
-    ) -> Option<Source> {
-        let place = (destination.number(), partition.rem_euclid(destination.partitions()));
+    ) -> (&'a mut Backlog, Option<Source>) {
+        let place = destination.place(partition);
         let mut source = None;
-        let backlog = state.backlogs.entry(place).or_insert_with(|| {
+        let backlog = backlogs.entry(place).or_insert_with(|| {
             source = Some(Source { queue: self.clone(), place });
             Backlog::default()
         });
-        state.lease.grow(backlog.push(record, tag) + more_bytes);
-        source
+        (backlog, source)
     }
 
     /// Gives up the records whose deadline has come. `late` says why, from their partition's fault.

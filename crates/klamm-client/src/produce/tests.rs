@@ -295,3 +295,26 @@ fn the_sequence_wraps_to_zero() {
     numbering.advance(5);
     assert_eq!(numbering.next(&mut identities).unwrap().unwrap().first, 3);
 }
+
+#[test]
+fn only_a_large_stream_waits_for_more_records_and_not_for_long() {
+    // The sizes of a request and of what comes during it, and whether that then waits.
+    for (first, next, waits) in
+        [(100, 100, false), (33_000, 100, false), (100, 33_000, false), (33_000, 33_000, true), (33_000, 50_000, false)]
+    {
+        let mut world = World::new(1, 1 << 20, true);
+        let queue = Queue::new(false, &world.pool);
+        world.send(&queue, 0, 0, record(&noise(first)));
+        world.plan();
+        world.plan();
+        world.send(&queue, 0, 1, record(&noise(next)));
+        world.answer(0, true, true);
+        let plan = world.dispatcher.plan(world.now);
+        assert_eq!((plan.requests.is_empty(), plan.deadline.is_some()), (waits, waits), "{first}, then {next}");
+        world.requests.extend(plan.requests);
+        world.now += Duration::from_millis(20);
+        world.plan();
+        world.answer(0, true, true);
+        assert_eq!(world.logs[0].tags(), [0, 1]);
+    }
+}

@@ -1,6 +1,8 @@
 //! A writer, and what it leaves for the producer's task.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
@@ -77,6 +79,7 @@ impl Writer {
 
     /// Waits until every record is acknowledged.
     pub async fn flush(&self) {
+        self.0.producer.hurry();
         self.0.queue.until(|state| state.backlogs.is_empty().then_some(())).await;
     }
 
@@ -96,6 +99,8 @@ impl Writer {
 pub(super) struct Mailbox {
     pub(super) mail: Mutex<Mail>,
     pub(super) arrived: Notify,
+    /// Whether somebody has begun to wait for a record since the last request went out.
+    pub(super) is_awaited: AtomicBool,
 }
 
 #[derive(Default)]
@@ -116,6 +121,14 @@ pub(super) struct TaskHandle {
 }
 
 impl TaskHandle {
+    /// Has the next request go at once.
+    #[inline]
+    pub(super) fn hurry(&self) {
+        if !self.mailbox.is_awaited.load(Relaxed) && !self.mailbox.is_awaited.swap(true, Relaxed) {
+            self.mailbox.arrived.notify_one();
+        }
+    }
+
     pub(super) fn post(&self, source: Source) {
         self.mailbox.mail.lock().sources.push(source);
         self.mailbox.arrived.notify_one();

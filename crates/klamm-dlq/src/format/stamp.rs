@@ -46,10 +46,12 @@ pub(crate) struct Stamp<'a> {
 pub(crate) struct Field<'a>(pub Option<&'a [u8]>);
 
 impl<'a> Field<'a> {
+    #[inline]
     pub fn text(self) -> Option<&'a str> {
-        str::from_utf8(self.0?).ok()
+        smoothutf8::from_utf8(self.0?)
     }
 
+    #[inline]
     pub fn parse<T: FromStr>(self) -> Option<T> {
         self.text()?.parse().ok()
     }

@@ -60,11 +60,20 @@ pub(crate) struct Book {
     /// The columns of letters that go by their place, by partition.
     places: BTreeMap<i32, usize>,
     name: Vec<u8>,
+    /// The last name that was looked up, and its column.
+    last: (Vec<u8>, usize),
 }
 
 impl Book {
     pub fn new(dlq: Uuid) -> Self {
-        Self { dlq, names: HashMap::new(), columns: Vec::new(), places: BTreeMap::new(), name: Vec::new() }
+        Self {
+            dlq,
+            names: HashMap::new(),
+            columns: Vec::new(),
+            places: BTreeMap::new(),
+            name: Vec::new(),
+            last: (Vec::new(), 0),
+        }
     }
 
     /// The key of the letter that `origin` became for `group` after this many redrives of its failure at `failed_ms`.
@@ -82,7 +91,11 @@ impl Book {
         ] {
             self.name.extend_from_slice(part);
         }
-        let column = self.names.get(&self.name).copied().unwrap_or_else(|| self.add_named(redrives));
+        if self.name != self.last.0 {
+            self.last.0.clone_from(&self.name);
+            self.last.1 = self.names.get(&self.name).copied().unwrap_or_else(|| self.add_named(redrives));
+        }
+        let column = self.last.1;
         Key { column, offset: origin.offset, failed_ms: failed_ms.unwrap_or(i64::MIN) }
     }
 

@@ -2,12 +2,14 @@
 
 mod facts;
 mod foreign;
+mod located;
 
 use std::fmt;
 
 use klamm_client::batch::{HeaderBuf, RecordRef};
 
 pub use self::facts::{Facts, Format};
+pub(crate) use self::located::Located;
 use crate::format::{LetterId, Stamp, original_headers};
 use crate::reader::Stored;
 use crate::state::State;
@@ -18,9 +20,14 @@ pub struct Letter {
     pub(crate) stored: Stored,
     pub(crate) id: LetterId,
     pub(crate) state: State,
+    pub(crate) located: Option<Located>,
 }
 
 impl Letter {
+    pub(crate) fn new(stored: Stored, id: LetterId, state: State) -> Self {
+        Self { stored, id, state, located: None }
+    }
+
     /// Its place.
     pub fn id(&self) -> LetterId {
         self.id
@@ -59,14 +66,18 @@ impl Letter {
 
     /// Reads its headers.
     pub fn facts(&self) -> Facts<'_> {
-        Facts::read(self.record(), &Stamp::read(self.record().headers))
+        let record = self.record();
+        match &self.located {
+            Some(located) => located.facts(record.headers.encoded()),
+            None => Facts::read(record, &Stamp::read(record.headers)),
+        }
     }
 
     /// The headers that the record had before it failed.
     #[doc(hidden)]
     pub fn original_headers(&self) -> HeaderBuf {
         let (stored, mut original) = (self.record().headers, HeaderBuf::default());
-        if Stamp::read(stored).is_ours() {
+        if self.located.is_some() || Stamp::read(stored).is_ours() {
             original_headers(stored, &mut original);
         } else {
             let format = foreign::read(stored).format;
@@ -85,7 +96,7 @@ impl Letter {
 
     /// A copy that keeps no other letter in memory.
     pub fn detached(&self) -> Self {
-        Self { stored: self.stored.detached(), ..*self }
+        Self { stored: self.stored.detached(), located: self.located.clone(), ..*self }
     }
 }
 
@@ -110,7 +121,10 @@ impl<'a> Facts<'a> {
             group: stamp.group.text(),
             retry_topic: stamp.retry_topic.text(),
             reason: stamp.reason.text().unwrap_or(foreign::UNKNOWN),
-            error: stamp.error.0.map(String::from_utf8_lossy).unwrap_or_default(),
+            error: stamp
+                .error
+                .text()
+                .map_or_else(|| String::from_utf8_lossy(stamp.error.0.unwrap_or_default()), Into::into),
             error_type: stamp.error_type.text(),
             trace: stamp.trace.text(),
             schema_id: stamp.schema_id.text(),

@@ -9,7 +9,7 @@ use crate::client::Dlq;
 use crate::error::{Error, Result};
 use crate::format::{LetterId, Stamp};
 use crate::ledger::{Key, Ledger};
-use crate::letter::{Facts, Letter};
+use crate::letter::{Facts, Letter, Located};
 use crate::reader::{Order, Reader};
 use crate::state::State;
 
@@ -145,7 +145,7 @@ impl Scan {
                 continue;
             }
             if self.filter.checker.is_some() {
-                let letter = Letter { stored: stored.clone(), id, state };
+                let letter = Letter::new(stored.clone(), id, state);
                 if !self.filter.admits_letter(&letter).await? {
                     continue;
                 }
@@ -163,7 +163,8 @@ impl Scan {
                 if self.last.retry_topic.as_deref() != facts.retry_topic {
                     self.last.retry_topic = facts.retry_topic.map(Into::into);
                 }
-                return Ok(Some((Letter { stored, id, state }, key)));
+                let located = Located::new(facts, record.headers.encoded());
+                return Ok(Some((Letter { stored, id, state, located }, key)));
             }
             self.passed.duplicates += 1;
         }

@@ -67,7 +67,7 @@ impl Dlq {
             while let Some(stored) = reader.next().await? {
                 let id = LetterId { topic_id: self.extent.id, partition: stored.partition, offset: stored.offset() };
                 if let Some(&at) = asked.get(&(id.partition, id.offset)) {
-                    found[at] = Some(Letter { stored: stored.detached(), id, state: places[at].2 });
+                    found[at] = Some(Letter::new(stored.detached(), id, places[at].2));
                 }
             }
         }

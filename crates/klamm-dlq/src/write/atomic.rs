@@ -25,6 +25,8 @@ pub(super) struct Atomic {
     transactor: Arc<Mutex<Transactor>>,
     /// A task of its own, so that a caller who stops waiting leaves no transaction halfway.
     running: Option<AbortOnDropHandle<Result<(), Aborted>>>,
+    /// The letters before this number have had their first try.
+    begun: i64,
 }
 
 impl Atomic {
@@ -35,6 +37,7 @@ impl Atomic {
             trouble: transactor.trouble(),
             transactor: Arc::new(transactor.into()),
             running: None,
+            begun: 0,
         }
     }
 
@@ -48,8 +51,22 @@ impl Atomic {
         self.staging.lowest_pending().map(i64::unsigned_abs)
     }
 
+    /// Waits for the transaction that the last call began, and begins one for the letters before this number. Cancel-safe.
+    pub async fn advance(&mut self, lock: &Lock, letters: u64) -> Result<()> {
+        self.settle_before(lock, self.begun).await?;
+        self.begun = letters as i64;
+        if self.staging.limit(1).is_none() {
+            self.begin(lock, self.begun);
+        }
+        Ok(())
+    }
+
     /// Commits all that was sent. Cancel-safe.
     pub async fn settle(&mut self, lock: &Lock) -> Result<()> {
+        self.settle_before(lock, i64::MAX).await
+    }
+
+    async fn settle_before(&mut self, lock: &Lock, end: i64) -> Result<()> {
         let mut patience = Patience::new();
         let mut tries = 0;
         loop {
@@ -69,7 +86,7 @@ impl Atomic {
                     _ => {}
                 }
             }
-            let Some(first) = self.staging.lowest_pending() else { return Ok(()) };
+            let Some(first) = self.staging.lowest_pending().filter(|first| *first < end) else { return Ok(()) };
             lock.check()?;
             match self.staging.limit(1).unwrap_or(i64::MAX) {
                 before if before > first => self.begin(lock, before),

@@ -22,9 +22,11 @@ use crate::ledger::Key;
 use crate::letter::{Facts, Format, Letter};
 use crate::topics::{self, Role, Shape};
 
-/// The most that is unsettled at once. With `--to` and no transactions, the letters are the most that a kill can send twice.
+/// The most that is unsettled at once without transactions. With `--to`, the letters are the most that a kill can send twice.
 const CHUNK_LETTERS: usize = 1000;
 const CHUNK_BYTES: usize = 4 << 20;
+/// One transaction of this size is written while the next is gathered.
+const TRANSACTION_BYTES: usize = 16 << 20;
 /// About what an entry's own headers take.
 const ENTRY_BYTES: usize = 512;
 
@@ -112,9 +114,15 @@ impl Run<'_> {
     }
 
     pub(super) async fn write_next(&mut self) -> Result<Option<LetterId>> {
-        let is_full = self.unsettled.0 >= CHUNK_LETTERS && !self.is_transactional();
-        if is_full || self.unsettled.1 >= CHUNK_BYTES {
-            self.settle().await?;
+        match &mut self.way {
+            Way::Atomic(atomic) if self.unsettled.1 >= TRANSACTION_BYTES => {
+                atomic.advance(&self.lock, self.written).await?;
+                self.unsettled = (0, 0);
+            }
+            Way::Stepwise(_) if self.unsettled.0 >= CHUNK_LETTERS || self.unsettled.1 >= CHUNK_BYTES => {
+                self.settle().await?
+            }
+            _ => {}
         }
         let Some((letter, key)) = self.selection.next_keyed().await? else { return Ok(None) };
         let facts = letter.facts();

@@ -37,7 +37,7 @@ impl Client {
         match (first.filter(|first| offset.is_none_or(|offset| first.offset() == offset)), offset) {
             (Some(first), _) => {
                 let id = LetterId { topic_id: source.id, partition, offset: first.offset() };
-                Ok(Letter { stored: first.detached(), id, state: State::Pending })
+                Ok(Letter::new(first.detached(), id, State::Pending))
             }
             (None, Some(offset)) => Err(Error::Refused(format!("{name} has no record at offset {offset}"))),
             (None, None) => Err(Error::Refused(format!(

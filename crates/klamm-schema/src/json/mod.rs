@@ -112,8 +112,10 @@ fn open(bytes: &[u8], start: usize) -> Result<(&str, usize), Invalid> {
         let message = "expected JSON, found what looks like a registry's framing, which json_schema() or avro() reads";
         return Err(invalid(InvalidKind::Undecodable, message).at(0));
     }
-    let whole = str::from_utf8(bytes)
-        .map_err(|error| invalid(InvalidKind::Undecodable, "expected UTF-8 text").at(start + error.valid_up_to()))?;
+    let whole = smoothutf8::from_utf8(bytes).ok_or_else(|| {
+        let good = bytes.utf8_chunks().next().map_or(0, |chunk| chunk.valid().len());
+        invalid(InvalidKind::Undecodable, "expected UTF-8 text").at(start + good)
+    })?;
     // .NET producers often write a byte order mark.
     let text = whole.strip_prefix('\u{feff}').unwrap_or(whole);
     Ok((text, start + whole.len() - text.len()))

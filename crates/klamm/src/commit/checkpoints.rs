@@ -5,6 +5,7 @@
 //! takes whole checkpoints. The feeds share their queues, so output keeps the order in which its records settled.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
@@ -30,6 +31,19 @@ pub(crate) struct Author {
     pub redrives: u32,
 }
 
+/// Records that follow one another both in their tags and in their offsets.
+struct Authors {
+    tags: Range<i64>,
+    first: Author,
+}
+
+impl Authors {
+    #[inline]
+    fn at(&self, tag: i64) -> Author {
+        Author { offset: self.first.offset.wrapping_add(tag - self.tags.start), ..self.first }
+    }
+}
+
 pub(crate) struct Checkpoints {
     pub output: Box<dyn Queue>,
     letters: Box<dyn Queue>,
@@ -37,7 +51,7 @@ pub(crate) struct Checkpoints {
     /// Only the partition's task changes it.
     tag: AtomicI64,
     /// The records whose output is not committed yet, by tag.
-    authors: Mutex<VecDeque<(i64, Author)>>,
+    authors: Mutex<VecDeque<Authors>>,
     has_changes: AtomicBool,
     is_asked: AtomicBool,
     asked: Notify,
@@ -83,11 +97,15 @@ impl Checkpoints {
     pub fn begin(&self, author: Author) {
         let tag = self.tag() + i64::from(self.tag() % UNIT < UNIT - 1);
         self.tag.store(tag, Relaxed);
-        self.authors.lock().push_back((tag, author));
+        let mut authors = self.authors.lock();
+        match authors.back_mut() {
+            Some(last) if last.tags.end == tag && last.at(tag) == author => last.tags.end += 1,
+            _ => authors.push_back(Authors { tags: tag..tag + 1, first: author }),
+        }
     }
 
     pub fn author(&self, tag: i64) -> Option<Author> {
-        self.authors.lock().iter().find(|(known, _)| *known == tag).map(|(_, author)| *author)
+        self.authors.lock().iter().find(|run| run.tags.contains(&tag)).map(|run| run.at(tag))
     }
 
     /// The open checkpoint differs from the last.
@@ -150,7 +168,7 @@ impl Checkpoints {
     pub(super) fn confirm(&self, count: i64) {
         if count > *self.stored.borrow() {
             let mut authors = self.authors.lock();
-            let stored = authors.partition_point(|(tag, _)| *tag < count * UNIT);
+            let stored = authors.partition_point(|run| run.tags.end <= count * UNIT);
             authors.drain(..stored);
             self.stored.send_replace(count);
         }

@@ -15,6 +15,7 @@ use crate::holds::Closed;
 use crate::input::Input;
 use crate::policy::{Blame, Decision, Failures};
 use crate::setback::Setback;
+use crate::settle::Clock;
 use crate::steps::{Halfway, Reached, Runner};
 
 pub(super) async fn run(feed: &Feed<'_>, reader: &mut Reader<'_>) -> Result<Infallible, Closed> {
@@ -36,6 +37,7 @@ fn sprint(
     runner: &mut Runner<'_>,
     cx: &mut Context<'_>,
 ) -> Option<(Input, Halfway)> {
+    let mut clock = Clock::default();
     while Gate::is_open(feed) {
         let (open, slot) = reader.try_next_slot()?;
         feed.settler.reach(slot.offset);
@@ -47,11 +49,11 @@ fn sprint(
             Reached::Handled => {
                 feed.settler.keys.inspect(|keys| keys.succeeded(slot.offset, open.key(&slot)));
                 feed.recent.succeeded(u64::MAX);
-                feed.settler.settle_at_once(slot.offset, &mut runner.effects, true);
+                feed.settler.settle_at_once(slot.offset, &mut runner.effects, true, &mut clock);
             }
             Reached::Dropped => {
                 feed.note_dropped();
-                feed.settler.settle_at_once(slot.offset, &mut runner.effects, false);
+                feed.settler.settle_at_once(slot.offset, &mut runner.effects, false, &mut clock);
             }
             Reached::Halfway(halfway) => {
                 let mut input = open.input(slot);

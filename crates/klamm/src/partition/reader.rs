@@ -26,6 +26,9 @@ use crate::{HoldReason, LONGEST_WAIT};
 
 /// A feed lets other tasks run after this many records, even if its handler never waits.
 const TURN: u32 = 256;
+/// Quick records get several turns in a row, for this long at most, since each change of partition empties the caches.
+const QUICK_TURNS: u32 = 8;
+const QUICK_TIME: Duration = Duration::from_millis(1);
 /// A corrupt batch is fetched again this often, since another replica may have it whole.
 const CORRUPT_BACKOFF: Duration = Duration::from_secs(5);
 
@@ -50,6 +53,8 @@ pub(super) struct Reader<'a> {
     /// The offset after the last one handed out or passed over.
     position: i64,
     turn: u32,
+    /// When it last let others run, and the turns that it has had since.
+    yielded: (Instant, u32),
     has_given_back: bool,
     /// The next record cannot be read before this time.
     blocked_until: Option<Instant>,
@@ -103,6 +108,7 @@ impl<'a> Reader<'a> {
             open: None,
             position: feed.view.outbox.passed(),
             turn: 0,
+            yielded: (Instant::now(), 0),
             has_given_back: false,
             blocked_until: None,
             blocked: None,
@@ -198,7 +204,11 @@ impl<'a> Reader<'a> {
         let feed = self.feed;
         if self.turn >= TURN {
             self.turn = 0;
-            tokio::task::yield_now().await;
+            self.yielded.1 += 1;
+            if self.yielded.1 >= QUICK_TURNS || self.yielded.0.elapsed() >= QUICK_TIME {
+                tokio::task::yield_now().await;
+                self.yielded = (Instant::now(), 0);
+            }
         }
         if let Some(until) = self.blocked_until {
             let offset = self.position;

@@ -4,9 +4,8 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use klamm_client::produce::{Fate, Loss, Undelivered, Written};
+use klamm_client::produce::{Fate, Receipt, Undelivered, Written};
 use serde::Serialize;
-use tokio::sync::oneshot;
 
 use crate::trace::Span;
 use crate::{Error, ErrorKind};
@@ -25,13 +24,13 @@ pub struct Sent {
 ///
 /// The record is written whether this is awaited or not. If it is dropped, [`flush`](super::Producer::flush) tells of a failure.
 pub struct Delivery {
-    outcome: oneshot::Receiver<Result<Written, Loss>>,
+    outcome: Receipt,
     span: Option<Span>,
 }
 
 impl Delivery {
     #[inline]
-    pub(super) fn new(outcome: oneshot::Receiver<Result<Written, Loss>>, span: Option<Span>) -> Self {
+    pub(super) fn new(outcome: Receipt, span: Option<Span>) -> Self {
         Self { outcome, span }
     }
 }
@@ -44,16 +43,14 @@ impl Future for Delivery {
         let outcome = ready!(Pin::new(&mut self.outcome).poll(cx));
         let span = self.span.take();
         let error = match outcome {
-            Ok(Ok(Written { partition, offset })) => {
+            Ok(Written { partition, offset }) => {
                 span.inspect(|span| span.written(partition, offset));
                 return Poll::Ready(Ok(Sent { partition, offset }));
             }
-            Ok(Err(loss)) => {
-                let Undelivered { error, fate } = loss.heard();
+            Err(Undelivered { error, fate }) => {
                 let doubt = if fate == Fate::InDoubt { "; the record may be written all the same" } else { "" };
                 Error::new(kind(fate), format!("{error}{doubt}"))
             }
-            Err(_) => Error::new(ErrorKind::InDoubt, "the producer's task has stopped"),
         };
         trace_failure(span.as_ref(), &error);
         Poll::Ready(Err(error))

@@ -164,7 +164,7 @@ impl Shared {
     /// Waits for room in the buffer, behind those who came first.
     #[inline]
     pub async fn room(&self, deadline: Instant) -> Result<(), Error> {
-        if self.pool.room().now_or_never().is_none() {
+        if !self.pool.is_open() {
             let room = Box::pin(timeout_at(deadline, self.pool.room()));
             room.await.map_err(|_| self.late("klamm.buffer.bytes had no room"))?;
         }

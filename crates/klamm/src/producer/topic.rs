@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use klamm_client::produce::{Destination, Outgoing};
-use klamm_schema::Encoder;
+use klamm_schema::{Encoder, Wait};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
@@ -28,8 +28,9 @@ struct Topic<T> {
     refusal: Option<Error>,
     destination: OnceLock<Destination>,
     new_draft: Box<dyn Fn() -> Draft<T> + Send + Sync>,
-    /// One for each thread that has encoded at once.
-    drafts: Mutex<Vec<Draft<T>>>,
+    draft: Mutex<Draft<T>>,
+    /// One for each further thread that has encoded at once.
+    spares: Mutex<Vec<Draft<T>>>,
 }
 
 impl<T> TopicProducer<T> {
@@ -41,8 +42,9 @@ impl<T> TopicProducer<T> {
             name: name.into(),
             refusal: encoder.check().err().map(Error::config).or(lacks_registry),
             destination: OnceLock::new(),
+            draft: Mutex::new(Draft::new(encoder.clone())),
             new_draft: Box::new(move || Draft::new(encoder.clone())),
-            drafts: Mutex::default(),
+            spares: Mutex::default(),
         }))
     }
 
@@ -51,7 +53,9 @@ impl<T> TopicProducer<T> {
     /// The error's [kind](crate::ErrorKind) says whether to send it again. If this future is dropped, the record may
     /// still be written.
     pub async fn send(&self, record: Record<T>) -> Result<Sent, Error> {
-        self.enqueue(record).await?.await
+        let delivery = self.enqueue(record).await?;
+        self.0.owner.publisher.hurry();
+        delivery.await
     }
 
     /// Waits only for room in the buffer. Records that are enqueued one after another keep that order in their partition.
@@ -62,7 +66,18 @@ impl<T> TopicProducer<T> {
         let send = |topic: &Destination, partition, record: Outgoing<'_>| {
             owner.publisher.send(topic, partition, &record, deadline)
         };
-        let outcome = self.write(record, deadline, span.as_ref(), send).await?;
+        // Most records need no waiting, and are spared the futures for it.
+        let outcome = match self.0.destination.get().filter(|_| owner.pool.is_open()) {
+            Some(topic) => self
+                .try_write(topic, &record, span.as_ref(), send)
+                .inspect_err(|error| self.note_failure(span.as_ref(), error))?
+                .ok(),
+            None => None,
+        };
+        let outcome = match outcome {
+            Some(outcome) => outcome,
+            None => Box::pin(self.write(record, deadline, span.as_ref(), send)).await?,
+        };
         Ok(Delivery::new(outcome, span))
     }
 
@@ -81,9 +96,9 @@ impl<T> TopicProducer<T> {
         record: Record<T>,
         deadline: Instant,
         span: Option<&Span>,
-        send: impl FnOnce(&Destination, i32, Outgoing<'_>) -> R,
+        mut send: impl FnMut(&Destination, i32, Outgoing<'_>) -> R,
     ) -> Result<R, Error> {
-        let Topic { owner, name, new_draft, drafts, .. } = &*self.0;
+        let owner = &self.0.owner;
         let write = async move {
             let topic = match self.0.destination.get() {
                 Some(topic) => topic,
@@ -91,25 +106,47 @@ impl<T> TopicProducer<T> {
             };
             loop {
                 owner.room(deadline).await?;
-                owner.check_open()?;
-                let wait = {
-                    let spare = drafts.lock().pop();
-                    let mut draft = scopeguard::guard(spare.unwrap_or_else(new_draft), |it| drafts.lock().push(it));
-                    match draft.encode(owner, name, &record)? {
-                        Some(wait) => wait,
-                        None => {
-                            let (partition, outgoing) = draft.finish(owner, topic, &record.meta, span)?;
-                            return Ok(send(topic, partition, outgoing));
-                        }
-                    }
+                let wait = match self.try_write(topic, &record, span, &mut send)? {
+                    Ok(sent) => return Ok(sent),
+                    Err(wait) => wait,
                 };
                 Box::pin(timeout_at(deadline, wait)).await.map_err(|_| owner.late("the encoder had no answer"))?;
             }
         };
-        write.await.inspect_err(|error: &Error| {
-            owner.failed.fetch_add(1, Relaxed);
-            super::delivery::trace_failure(span, error);
-        })
+        write.await.inspect_err(|error| self.note_failure(span, error))
+    }
+
+    /// The inner error is what the encoder must wait for.
+    #[inline]
+    fn try_write<R>(
+        &self,
+        topic: &Destination,
+        record: &Record<T>,
+        span: Option<&Span>,
+        send: impl FnOnce(&Destination, i32, Outgoing<'_>) -> R,
+    ) -> Result<Result<R, Wait>, Error> {
+        let Topic { owner, name, new_draft, draft, spares, .. } = &*self.0;
+        owner.check_open()?;
+        let mut own = draft.try_lock();
+        let mut spare;
+        let draft = match &mut own {
+            Some(draft) => &mut **draft,
+            None => {
+                let known = spares.lock().pop();
+                spare = scopeguard::guard(known.unwrap_or_else(new_draft), |it| spares.lock().push(it));
+                &mut *spare
+            }
+        };
+        if let Some(wait) = draft.encode(owner, name, record)? {
+            return Ok(Err(wait));
+        }
+        let (partition, outgoing) = draft.finish(owner, topic, &record.meta, span)?;
+        Ok(Ok(send(topic, partition, outgoing)))
+    }
+
+    fn note_failure(&self, span: Option<&Span>, error: &Error) {
+        self.0.owner.failed.fetch_add(1, Relaxed);
+        super::delivery::trace_failure(span, error);
     }
 
     async fn look_up(&self, deadline: Instant) -> Result<&Destination, Error> {

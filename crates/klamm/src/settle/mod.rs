@@ -2,6 +2,7 @@
 //!
 //! What it writes goes to the outbox before the position moves past it.
 
+mod clock;
 mod counters;
 mod letters;
 
@@ -15,6 +16,7 @@ use klamm_dlq::Reason;
 use klamm_dlq::stores::BlockCause;
 use parking_lot::Mutex;
 
+pub(crate) use self::clock::Clock;
 pub(crate) use self::counters::Counters;
 pub(crate) use self::letters::Letters;
 use crate::assignment::Role;
@@ -62,8 +64,8 @@ pub(crate) struct Settler<'a> {
 impl Settler<'_> {
     /// Settles a record of the source topic that went through, which never has to wait.
     #[inline]
-    pub fn settle_at_once(&self, offset: i64, effects: &mut Effects, is_handled: bool) {
-        self.succeed(offset, (offset, 0), effects, is_handled);
+    pub fn settle_at_once(&self, offset: i64, effects: &mut Effects, is_handled: bool, clock: &mut Clock) {
+        self.succeed(offset, (offset, 0), effects, is_handled, clock);
         self.pass(offset);
     }
 
@@ -97,7 +99,7 @@ impl Settler<'_> {
         match end {
             End::Handled(effects) | End::Dropped(effects) => {
                 let origin = (input.meta.slot.offset, input.meta.place().redrives);
-                self.succeed(input.offset, origin, effects, is_handled);
+                self.succeed(input.offset, origin, effects, is_handled, &mut Clock::default());
                 self.tell_key(input, if is_handled { Verdict::Handled } else { Verdict::Passed });
                 if input.envelope.is_some() {
                     Box::pin(self.close_copy(input)).await?;
@@ -211,7 +213,7 @@ impl Settler<'_> {
 
     /// `origin` is the record's offset on its source topic, and its redrives.
     #[inline]
-    fn succeed(&self, offset: i64, origin: (i64, u32), effects: &mut Effects, mut is_handled: bool) {
+    fn succeed(&self, offset: i64, origin: (i64, u32), effects: &mut Effects, mut is_handled: bool, clock: &mut Clock) {
         if let Some(checkpoints) = &self.outbox.checkpoints {
             let settled = effects.apply_changes(if self.is_keyed { self.source_outbox.passed() } else { i64::MAX });
             is_handled |= settled.is_counted;
@@ -223,13 +225,13 @@ impl Settler<'_> {
             }
         }
         if effects.has_outputs() {
-            self.write_outputs(offset, effects);
+            self.write_outputs(offset, effects, clock.now_ms(self.env));
         }
         self.count(offset, if is_handled { Outcome::Handled } else { Outcome::Dropped });
     }
 
-    fn write_outputs(&self, offset: i64, effects: &mut Effects) {
-        for (topic, partition, record) in effects.outputs(self.env.now_ms()) {
+    fn write_outputs(&self, offset: i64, effects: &mut Effects, now_ms: i64) {
+        for (topic, partition, record) in effects.outputs(now_ms) {
             self.outbox.output.send(topic, partition, record, offset);
         }
         effects.clear_outputs();

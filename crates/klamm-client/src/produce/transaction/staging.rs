@@ -127,8 +127,8 @@ impl Staging {
     pub fn send(&self, destination: &Destination, partition: i32, record: Outgoing<'_>, tag: i64) {
         let Common { pool, wanted, .. } = &*self.0.common;
         let state = &mut *self.0.state.lock();
-        let place = (destination.number(), partition.rem_euclid(destination.partitions()));
-        state.lease.grow(state.backlogs.entry(place).or_default().push(&record, tag));
+        let place = destination.place(partition);
+        state.lease.grow_often(state.backlogs.entry(place).or_default().push(&record, tag));
         state.lowest = Some(state.lowest.map_or(tag, |lowest| lowest.min(tag)));
         self.0.bytes.store(state.lease.bytes(), Relaxed);
         // The rest of the pool then takes what comes during the transaction.

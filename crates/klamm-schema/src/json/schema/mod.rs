@@ -3,6 +3,7 @@
 mod decimals;
 mod flatten;
 mod pattern;
+mod quick;
 mod rules;
 mod sources;
 

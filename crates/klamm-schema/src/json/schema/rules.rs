@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 
 use super::decimals::{Place, convert};
 use super::flatten::flatten;
+use super::quick::Quick;
 use crate::framing::Frame;
 use crate::json::error::invalid;
 use crate::json::patch::patch;
@@ -28,6 +29,7 @@ pub(crate) struct Rules {
     validator: Result<Validator, Unavailable>,
     /// The hold if the validator panics.
     broken: Unavailable,
+    quick: Quick,
     flat: Document,
     has_connect_decimals: bool,
 }
@@ -55,6 +57,7 @@ impl Rules {
             title: root["title"].as_str().unwrap_or_default().to_owned(),
             validator: validator.map_err(|cause| advise(&cause)),
             broken: advise("its validator panicked"),
+            quick: Quick::new(&flat.document),
             flat: flat.document,
             has_connect_decimals: flat.has_connect_decimals,
         })
@@ -66,6 +69,15 @@ impl Rules {
         validates: bool,
         notices: Option<&Notices>,
     ) -> Verdict<T> {
+        // A payload that cannot be read goes on to the validator, whose error comes first.
+        if validates
+            && self.validator.is_ok()
+            && !self.has_connect_decimals
+            && self.quick.passes(frame.body)
+            && let Ok(value) = parse(frame.body, frame.start, notices)
+        {
+            return Verdict::Decoded(value);
+        }
         if validates {
             decoded!(self.validate(frame.body, frame.start, InvalidKind::Undecodable).under(frame.id));
         }
