@@ -11,7 +11,7 @@ def draw(results: list[dict[str, Any]]) -> str:
     for result in results:
         medians = {row["name"]: row["median"] for row in result["contenders"] if row["name"] != "floor"}
         rates = {name: median["records_per_s"] for name, median in medians.items() if "records_per_s" in median}
-        if not rates or result["scenario"] == "latency":
+        if not rates or result["scenario"] in ("latency", "publish-live"):
             continue
         y += ROW + 8
         title = f"{result['scenario']}, {result['codec']}: records a second"

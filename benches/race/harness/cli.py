@@ -1,4 +1,4 @@
-"""Races Kafka consumers on one workload, verifies every run, and prints the medians."""
+"""Races Kafka clients on one workload, verifies every run, and prints the medians."""
 
 import argparse
 import fcntl
@@ -10,11 +10,14 @@ import shutil
 import signal
 import statistics
 import sys
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
-from . import CACHE, chart, cluster, heat, say
+from . import CACHE, chart, cluster, heat, relay, say
 from .heat import Disqualified, Figures, Scenario
-from .peers import PEERS, Contender, build
+from .peers import PEERS, Contender, build, check
+from .sales import Sales
 from .workload import Workload, make_pool
 
 SCENARIOS = {
@@ -26,6 +29,7 @@ SCENARIOS = {
     "idle": Scenario("idle", 0, 0, cap_seconds=0, rest=True, klamm_only=True),
     "paused": Scenario("paused", 1_000_000, 0, cap_seconds=0, rest=True, klamm_only=True),
 }
+WORKS = [*SCENARIOS, *relay.RECORDS]
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 COLUMNS = {
     "records_per_s": ("records/s", ",.0f"),
@@ -46,10 +50,10 @@ def parse() -> argparse.Namespace:
     add(
         "--scenario",
         type=lambda text: text.split(","),
-        default=["backlog", "flood", "latency"],
-        help="any of " + ",".join(SCENARIOS),
+        default=["backlog", "flood", "latency", *relay.RECORDS],
+        help="any of " + ",".join(WORKS),
     )
-    add("--only", type=lambda text: text.split(","), help="any of " + ",".join(peer.name for peer in PEERS))
+    add("--only", type=lambda text: text.split(","), help="any of " + ",".join(sorted({peer.name for peer in PEERS})))
     add(
         "--with",
         dest="outsiders",
@@ -63,6 +67,7 @@ def parse() -> argparse.Namespace:
     add("--codec", type=lambda text: text.split(","), default=["lz4"], help="any of " + ",".join(CODECS))
     add("--seed", type=int, default=1)
     add("--json", action="store_true", help="print the medians and every run as JSON")
+    add("--check", action="store_true", help="only compile the contenders")
     args = parser.parse_args()
 
     outsiders = []
@@ -70,12 +75,12 @@ def parse() -> argparse.Namespace:
         name, _, command = text.partition("=")
         if not re.fullmatch(r"[a-zA-Z0-9-]+", name) or not shutil.which((shlex.split(command) or [""])[0]):
             parser.error(f"--with {text}: expected a name of letters, digits and dashes, then `=` and a program")
-        outsiders.append(Contender(name, shlex.split(command)))
+        outsiders += [Contender(name, shlex.split(command), works=works) for works in [(), tuple(relay.RECORDS)]]
     names = [contender.name for contender in PEERS + outsiders]
-    choices = [(args.scenario, list(SCENARIOS)), (args.only or [], names), (args.codec, CODECS)]
+    choices = [(args.scenario, WORKS), (args.only or [], names), (args.codec, CODECS)]
     if unknown := {word for given, known in choices for word in given if word not in known}:
         parser.error(f"unknown: {', '.join(sorted(unknown))}")
-    if len(set(names)) < len(names):
+    if len({(it.name, bool(it.works)) for it in PEERS + outsiders}) < len(names):
         parser.error("two contenders have one name")
     if args.rounds < 1 or (args.records is not None and args.records < 1000):
         parser.error("at least 1 round and 1000 records are needed")
@@ -91,21 +96,11 @@ def race(
         kafka.create(scenario.topic(kafka), scenario.partitions)
         kafka.send(scenario.topic(kafka), workload)
         os.sync()  # Write-back would slow the first contender.
-    runs: dict[str, list[Figures]] = {contender.name: [] for contender in field}
-    failures: dict[str, str] = {}
-    for turn in range(1, rounds + 1):
-        for contender in field:
-            try:
-                runs[contender.name].append(figures := heat.run(kafka, scenario, workload, contender, turn))
-                outcome = ", ".join(
-                    f"{figures[name]:{style}} {title}" for name, (title, style) in COLUMNS.items() if name in figures
-                )
-            except Disqualified as reason:
-                outcome = failures[contender.name] = f"FAILED: {reason}"
-            say(f"{scenario.name} {turn}/{rounds} {contender.name}: {outcome}")
+    rows = take_turns(
+        scenario.name, field, range(1, rounds + 1), lambda it, turn: heat.run(kafka, scenario, workload, it, turn)
+    )
     if not scenario.live:
         kafka.delete([scenario.topic(kafka)])
-    rows = [summarize(contender, runs[contender.name], failures.get(contender.name)) for contender in field]
     return {
         "scenario": scenario.name,
         "codec": kafka.codec,
@@ -113,6 +108,36 @@ def race(
         "invalid": len(workload.invalid),
         "contenders": rows,
     }
+
+
+def race_relays(kafka: cluster.Cluster, work: str, sales: Sales, field: list[Contender], rounds: int) -> dict[str, Any]:
+    course = relay.prepare(kafka, work, sales)
+    with ExitStack() as stack:
+        processes = {it.name: stack.enter_context(relay.started(kafka, course, it)) for it in field}
+        rows = take_turns(
+            work, field, range(rounds + 1), lambda it, turn: relay.run(kafka, course, it.name, processes[it.name], turn)
+        )
+    return {"scenario": work, "codec": kafka.codec, "records": sales.records, "invalid": 0, "contenders": rows}
+
+
+def take_turns(
+    title: str, field: list[Contender], turns: range, run: Callable[[Contender, int], Figures]
+) -> list[dict[str, Any]]:
+    """A turn 0 only warms the contenders up."""
+    runs: dict[str, list[Figures]] = {contender.name: [] for contender in field}
+    failures: dict[str, str] = {}
+    for turn in turns:
+        for contender in field:
+            try:
+                figures = run(contender, turn)
+                runs[contender.name] += [figures] if turn else []
+                outcome = ", ".join(
+                    f"{figures[name]:{style}} {unit}" for name, (unit, style) in COLUMNS.items() if name in figures
+                )
+            except Disqualified as reason:
+                outcome = failures[contender.name] = f"FAILED: {reason}"
+            say(f"{title} {turn}/{turns[-1]} {contender.name}: {outcome}")
+    return [summarize(contender, runs[contender.name], failures.get(contender.name)) for contender in field]
 
 
 def summarize(contender: Contender, runs: list[Figures], failure: str | None) -> dict[str, Any]:
@@ -131,7 +156,7 @@ def summarize(contender: Contender, runs: list[Figures], failure: str | None) ->
 
 def table(result: dict[str, Any]) -> str:
     rows = result["contenders"]
-    hidden = "records_per_s" if SCENARIOS[result["scenario"]].live else None
+    hidden = "records_per_s" if result["scenario"] in ("latency", "publish-live") else None
     columns = {
         name: column
         for name, column in COLUMNS.items()
@@ -161,7 +186,12 @@ def main() -> int:
         fcntl.flock(os.open(CACHE, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         sys.exit(f"race: another race is using {CACHE}")
-    for project in dict.fromkeys(contender.project for contender in args.contenders if contender.project):
+    if args.check:
+        check()
+        return 0
+    consumes = not SCENARIOS.keys().isdisjoint(args.scenario)
+    entered = [it for it in args.contenders if set(it.works) & set(args.scenario) or (consumes and not it.works)]
+    for project in dict.fromkeys(contender.project for contender in entered if contender.project):
         build(project)
     shutil.rmtree(CACHE / "runs", ignore_errors=True)
     (CACHE / "runs").mkdir()
@@ -174,10 +204,15 @@ def main() -> int:
             workload = Workload(
                 pool, args.records or scenario.records, scenario.invalid_share, args.seed, scenario.partitions
             )
-            field = [contender for contender in args.contenders if contender.uses_kafka or scenario.name == "backlog"]
+            field = [it for it in entered if not it.works and (it.uses_kafka or scenario.name == "backlog")]
             field = [contender for contender in field if contender.name.startswith("klamm") or not scenario.klamm_only]
             for kafka.codec in args.codec if field else []:
                 results.append(race(kafka, scenario, workload, field, args.rounds))
+        for work in (work for work in relay.RECORDS if work in args.scenario):
+            field = [contender for contender in entered if work in contender.works]
+            for kafka.codec in args.codec if field else []:
+                sales = Sales(args.records or relay.RECORDS[work], args.seed)
+                results.append(race_relays(kafka, work, sales, field, args.rounds))
 
     (CACHE / "chart.svg").write_text(chart.draw(results))
     if args.json:

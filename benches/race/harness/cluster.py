@@ -5,14 +5,14 @@ import os
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
 from confluent_kafka import OFFSET_INVALID, Consumer, ConsumerGroupState, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from . import CACHE, ROOT
 from .workload import PARTITIONS, SCHEMA, SCHEMA_ID, Workload
@@ -21,6 +21,11 @@ LIVE_RATE = 1000  # At 5,000 unbatched records a second the broker's own queue h
 WARM_UP_RATE = 5000
 BATCH_BYTES = 64 * 1024
 PATIENCE = 60
+
+
+def process_cpu(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 class Registry(BaseHTTPRequestHandler):
@@ -47,11 +52,10 @@ class Cluster:
         self.widths: dict[str, int] = {}
 
     def broker_cpu(self) -> float:
-        fields = Path(f"/proc/{self.broker_pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return process_cpu(self.broker_pid)
 
-    def create(self, topic: str, partitions: int = PARTITIONS) -> None:
-        self.admin.create_topics([NewTopic(topic, partitions, 1)])[topic].result(PATIENCE)
+    def create(self, topic: str, partitions: int = PARTITIONS, config: dict[str, str] | None = None) -> None:
+        self.admin.create_topics([NewTopic(topic, partitions, 1, config=config or {})])[topic].result(PATIENCE)
         self.widths[topic] = partitions
         for _ in range(PATIENCE * 10):  # Wait until every partition is served, so that no contender has to.
             try:
@@ -69,7 +73,9 @@ class Cluster:
     def partitions(self, topic: str, offset: int = OFFSET_INVALID) -> list[TopicPartition]:
         return [TopicPartition(topic, p, offset) for p in range(self.widths[topic])]
 
-    def send(self, topic: str, workload: Workload, rate: int | None = None) -> None:
+    def send(
+        self, topic: str, workload: Iterable[tuple[int, bytes, bytes]], rate: int | None = None, stamped: bool = True
+    ) -> None:
         """Writes the workload: unbatched at `rate` records a second, or at full speed in full batches."""
         failures: list[Any] = []
         settings = {
@@ -88,7 +94,8 @@ class Cluster:
                 time.sleep(max(0, start + i / rate - time.monotonic()))
             elif i % 90_000 == 0:  # Stay under the client's queue limit.
                 producer.flush(PATIENCE)
-            producer.produce(topic, value, key, partition, headers=[("sent-ns", time.time_ns().to_bytes(8, "big"))])
+            headers = [("sent-ns", time.time_ns().to_bytes(8, "big"))] if stamped else []
+            producer.produce(topic, value, key, partition, headers=headers)
         if producer.flush(PATIENCE) or failures:
             raise RuntimeError(f"could not write {topic}: {failures[:1]}")
 
@@ -105,6 +112,10 @@ class Cluster:
     def end_offsets(self, topic: str) -> list[int]:
         with self.consumer() as consumer:
             return [consumer.get_watermark_offsets(p, PATIENCE)[1] for p in self.partitions(topic)]
+
+    def last_append_ms(self, topic: str) -> int:
+        found = self.admin.list_offsets({partition: OffsetSpec.max_timestamp() for partition in self.partitions(topic)})
+        return int(max(answer.result(PATIENCE).timestamp for answer in found.values()))
 
     def committed(self, group: str, topic: str) -> list[int]:
         with self.consumer(group) as consumer:

@@ -49,8 +49,11 @@ def run(cluster: Cluster, scenario: Scenario, workload: Workload, contender: Con
     group = f"{contender.name}-{scenario.topic(cluster)}-{turn}"
     topic = group if scenario.live else scenario.topic(cluster)
     dlq = f"{topic}.{group}.dlq"
+    retry = f"{topic}.{group}.retry"
     for name in [topic, dlq] if scenario.live else [dlq]:
         cluster.create(name, scenario.partitions)
+    if contender.name.startswith("klamm"):  # As at every start but the first.
+        cluster.create(retry, scenario.partitions, {"retention.ms": "-1"})
     env = os.environ | {
         "KAFKA_BOOTSTRAP_SERVERS": cluster.bootstrap,
         "SCHEMA_REGISTRY_URL": cluster.registry,
@@ -85,7 +88,7 @@ def run(cluster: Cluster, scenario: Scenario, workload: Workload, contender: Con
         raise Disqualified(f"exit status {used['exit']}; see {stderr}")
 
     letters = cluster.read(dlq)
-    cluster.delete([dlq, f"{topic}.{group}.retry"])
+    cluster.delete([dlq, retry])
     if contender.uses_kafka:
         check_dead_letters(letters, workload, complete=not used["capped"])
     figures: Figures = {"capped": used["capped"], "rss_mib": used["rss_mib"]}

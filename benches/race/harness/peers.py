@@ -17,13 +17,16 @@ class Contender:
     commits: bool = True
     uses_kafka: bool = True
     caveat: str = ""
+    # The races of relay.py that it takes part in. One with none is a consumer.
+    works: tuple[str, ...] = ()
 
 
 BUILDS = {
     "rust": [["cargo", "build", "--quiet", "--release", "--target-dir", "target"]],
-    "go": [["go", "mod", "tidy"], ["go", "build", "-buildvcs=false", "-o", "target/franz-go"]],
+    "go": [["go", "mod", "tidy"], ["go", "build", "-buildvcs=false", "-o", "target/", "./..."]],
     "java": [["mvn", "-q", "-B", "compile", "dependency:copy-dependencies"]],
 }
+CHECKS = BUILDS | {"rust": [["cargo", "clippy", "--quiet", "--target-dir", "target", "--", "-Dwarnings"]]}
 MUSL = "x86_64-unknown-linux-musl"
 KLAMM = ["build", "--quiet", "--release", f"--manifest-path={SOURCE}/klamm/Cargo.toml", f"--target-dir={CACHE}/klamm"]
 RUST = f"{CACHE}/rust/target/release"
@@ -33,7 +36,14 @@ JAVA = [
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
     "-Dorg.apache.avro.SERIALIZABLE_PACKAGES=race.avro",
 ]
+STREAMS = [*JAVA, "-XX:+UseParallelGC", "-Xmx512m", "-Xmn256m", "race.Streams"]
+RELAYS, PUBLISHES = ("relay", "once"), ("publish", "publish-live")
 PEERS = [
+    Contender("klamm", [f"{CACHE}/klamm/release/race-klamm"], "klamm", works=(*RELAYS, "total", *PUBLISHES)),
+    Contender("streams", [*STREAMS, "memory"], "java", works=(*RELAYS, "total")),
+    Contender("streams-rocksdb", [*STREAMS, "rocksdb"], "java", works=("total",)),
+    Contender("franz-go", [f"{CACHE}/go/target/relay"], "go", works=RELAYS),
+    Contender("rdkafka-tuned", [f"{RUST}/rdkafka-publish"], "rust", works=PUBLISHES),
     Contender("klamm", [f"{CACHE}/klamm/release/race-klamm"], "klamm"),
     Contender(
         "klamm-metrics", [f"{CACHE}/klamm/release/race-klamm", "--metrics"], "klamm", caveat="with serve_metrics"
@@ -41,7 +51,8 @@ PEERS = [
     Contender("klamm-musl", [f"{CACHE}/klamm/{MUSL}/release/race-klamm"], "klamm-musl", caveat="static, with no C"),
     Contender("rdkafka-stock", [f"{RUST}/rdkafka-stock"], "rust", caveat="default settings"),
     Contender("rdkafka-tuned", [f"{RUST}/rdkafka-tuned"], "rust"),
-    Contender("franz-go", [f"{CACHE}/go/target/franz-go"], "go"),
+    Contender("franz-go", [f"{CACHE}/go/target/race"], "go"),
+    Contender("krafka", [f"{RUST}/krafka"], "rust"),
     Contender("java", [*JAVA, "-XX:+UseParallelGC", "-Xms256m", "-Xmx256m", "race.Plain"], "java"),
     Contender("spring", [*JAVA, "race.Spring"], "java", caveat="default settings"),
     Contender("rskafka", [f"{RUST}/rskafka"], "rust", commits=False, caveat="no group, commits or idempotence"),
@@ -60,10 +71,17 @@ def build(project: str) -> None:
             ["cargo", *KLAMM, f"--target={MUSL}"] if has_target else [f"{ROOT}/.ci/musl-env", *KLAMM], check=True
         )
     else:
-        build_peer(project)
+        build_peer(project, BUILDS[project])
 
 
-def build_peer(project: str) -> None:
+def check() -> None:
+    """Compiles every contender as quickly as its language allows, so that none can rot."""
+    subprocess.run(["cargo", "clippy", *KLAMM[3:], "--quiet", "--all-features", "--", "-Dwarnings"], check=True)
+    for project, commands in CHECKS.items():
+        build_peer(project, commands)
+
+
+def build_peer(project: str, commands: list[list[str]]) -> None:
     """Builds a copy, to keep the checkout clean. Files that did not change keep their time, so a rebuild is quick."""
     source, copy = SOURCE / project, CACHE / project
     files = {copy / file.relative_to(source): file for file in source.rglob("*") if file.is_file()}
@@ -73,5 +91,5 @@ def build_peer(project: str) -> None:
         if not to.exists() or to.read_bytes() != file.read_bytes():
             to.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, to)
-    for command in BUILDS[project]:
+    for command in commands:
         subprocess.run(command, cwd=copy, check=True, stdout=sys.stderr)

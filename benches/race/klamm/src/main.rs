@@ -3,6 +3,9 @@
 #[path = "../../rust/src/handler.rs"]
 #[expect(dead_code, reason = "the peers use the rest")]
 mod handler;
+mod relay;
+#[path = "../../rust/src/sales.rs"]
+mod sales;
 
 use std::time::Duration;
 
@@ -20,6 +23,13 @@ static ALLOCATOR: rusty_alloc_api::RustyAlloc = rusty_alloc_api::RustyAlloc;
 
 #[tokio::main]
 async fn main() -> Result<(), klamm::Error> {
+    if let Ok(work) = std::env::var("RACE_WORK") {
+        return if work.starts_with("publish") {
+            relay::publish(work == "publish-live").await
+        } else {
+            relay::relay(&work).await
+        };
+    }
     let tally: &'static Tally = Box::leak(Box::new(Tally::from_env()));
     let flow = Pipeline::group(env("RACE_GROUP")).consume(env("RACE_TOPIC"), avro::<Payment>());
     let argument = std::env::args().nth(1);

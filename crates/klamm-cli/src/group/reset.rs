@@ -11,7 +11,7 @@ use klamm_dlq::stores::{BLOCKED, reset_command, state_words};
 use klamm_dlq::{COMMIT_PREFIX, Client, is_side_name};
 use serde_json::json;
 
-use super::{extents, or_dash};
+use super::offsets::{extents, or_dash};
 use crate::args::time;
 use crate::select::followers;
 use crate::term::Column::{Left, Right};

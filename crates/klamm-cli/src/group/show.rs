@@ -9,7 +9,7 @@ use klamm_client::partition::TopicPartition;
 use klamm_dlq::HoldNote;
 use serde_json::json;
 
-use super::{extents, or_dash};
+use super::offsets::{extents, or_dash};
 use crate::term::Column::{Elastic, Left, Right};
 use crate::term::{Out, Table, age, count};
 
