@@ -1,7 +1,7 @@
 //! Payments from Kafka to a bank. Some are corrupt, some are refused, and for a while the bank is overloaded.
 //!
 //! ```text
-//! cargo run --release --example payments
+//! cargo run --example payments
 //! ```
 //!
 //! It brings its own broker and schema registry. With `KAFKA_BOOTSTRAP_SERVERS` set, it uses that cluster instead.
