@@ -137,28 +137,39 @@ impl Client {
 
     /// What can be read at once, up to any open transaction. `None` if there is no such topic.
     pub(crate) async fn extent(&self, topic: &str) -> Result<Option<Extent>> {
-        extent(&self.cluster, topic, At::Stable).await
+        self.extent_of(topic, At::Stable, |_, _| true).await
     }
 
     /// As [`extent`](Self::extent), for a ledger. Reading it waits for open transactions, which may hide committed entries.
     pub(crate) async fn whole_extent(&self, topic: &str) -> Result<Option<Extent>> {
-        extent(&self.cluster, topic, At::HighWatermark).await
+        self.extent_of(topic, At::HighWatermark, |_, _| true).await
     }
-}
 
-async fn extent(cluster: &Cluster, topic: &str, end: At) -> Result<Option<Extent>> {
-    if check_name(topic).is_err() {
-        return Ok(None);
+    /// Asks only about the partitions that `keep` takes, given each one's index and their count. The others are empty.
+    pub(crate) async fn extent_of(
+        &self,
+        topic: &str,
+        end: At,
+        keep: impl Fn(i32, i32) -> bool,
+    ) -> Result<Option<Extent>> {
+        if check_name(topic).is_err() {
+            return Ok(None);
+        }
+        let topic = match self.cluster.fresh_topic(topic).await {
+            Err(error) if error.code() == Some(ResponseError::UnknownTopicOrPartition) => return Ok(None),
+            topic => topic?,
+        };
+        let count = topic.partitions.len() as i32;
+        let kept = (0..count).filter(|index| keep(*index, count));
+        let kept = Vec::from_iter(kept.map(|index| TopicPartition::new(topic.name.clone(), index)));
+        let starts = admin::list_offsets(&self.cluster, &kept, At::Start).await?;
+        let ends = admin::list_offsets(&self.cluster, &kept, end).await?;
+        let mut ranges = vec![0..0; topic.partitions.len()];
+        for ((partition, start), end) in kept.iter().zip(starts).zip(ends) {
+            ranges[partition.partition as usize] = start..end;
+        }
+        Ok(Some(Extent { topic: topic.name.clone(), id: topic.id, ranges }))
     }
-    let topic = match cluster.fresh_topic(topic).await {
-        Err(error) if error.code() == Some(ResponseError::UnknownTopicOrPartition) => return Ok(None),
-        topic => topic?,
-    };
-    let mut extent = Extent { topic: topic.name.clone(), id: topic.id, ranges: vec![0..0; topic.partitions.len()] };
-    let starts = admin::list_offsets(cluster, &extent.partitions(), At::Start).await?;
-    let ends = admin::list_offsets(cluster, &extent.partitions(), end).await?;
-    extent.ranges = starts.into_iter().zip(ends).map(|(start, end)| start..end).collect();
-    Ok(Some(extent))
 }
 
 impl Dlq {

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use klamm_client::admin::At;
 use klamm_client::budget::Budget;
 use klamm_client::cluster::Cluster;
 use klamm_client::error::ErrorKind;
@@ -46,9 +47,10 @@ impl Ledgers {
     /// One partition of the group's retry topic, and how many it has.
     async fn retry_partition(&self, topics: &Topics, partition: i32) -> Result<Option<(Extent, i32)>> {
         let Some(retry) = topics.retry() else { return Ok(None) };
-        Ok(self.client.whole_extent(retry).await?.map(|retry| {
+        let retry = self.client.extent_of(retry, At::HighWatermark, |index, count| index == partition % count).await?;
+        Ok(retry.map(|retry| {
             let count = retry.ranges.len() as i32;
-            (retry.only(|index| index == partition % count), count)
+            (retry, count)
         }))
     }
 
@@ -118,8 +120,8 @@ async fn follow(
     partitions: impl Fn(i32) -> bool,
     books: &mut BTreeMap<Uuid, Book>,
 ) -> Result<()> {
-    let Some(dlq) = client.extent(dlq).await? else { return Ok(()) };
-    let mut reader = Reader::new(client, dlq.only(partitions), Order::Any);
+    let Some(dlq) = client.extent_of(dlq, At::Stable, |index, _| partitions(index)).await? else { return Ok(()) };
+    let mut reader = Reader::new(client, dlq, Order::Any);
     while let Some(letter) = reader.next().await? {
         let stamp = Stamp::read(letter.record().headers);
         if let Some(book) = books.get_mut(&stamp.previous().map(|letter| letter.topic_id).unwrap_or_default()) {
