@@ -60,6 +60,14 @@ static IO: LazyLock<tokio::runtime::Handle> = LazyLock::new(|| {
     handle
 });
 
+static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+
+/// Only its pool of threads is used: one for each core at most, and none while there is no work.
+static COMPUTE: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.max_blocking_threads(*CORES).thread_name("klamm-codec").build().expect("it asks the system for nothing")
+});
+
 impl Env {
     /// A world in memory, on the caller's runtime.
     pub fn simulated(seed: u64, dial: Dial, http: Http) -> Self {
@@ -102,6 +110,20 @@ impl Env {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         join_or_abort(self.spawn_io(task))
+    }
+
+    /// How many threads can run at once.
+    pub(crate) fn cores(&self) -> usize {
+        if self.is_simulated() { 1 } else { *CORES }
+    }
+
+    /// Runs work that would keep the I/O thread too long. Its panic is the caller's.
+    pub(crate) async fn compute(&self, work: impl FnOnce() + Send + 'static) {
+        if self.is_simulated() {
+            work();
+        } else if let Err(error) = COMPUTE.spawn_blocking(work).await {
+            std::panic::resume_unwind(error.into_panic());
+        }
     }
 
     /// The wall clock, in milliseconds since 1970.

@@ -60,6 +60,11 @@ impl BatchBuilder {
         self.next_delta += 1;
     }
 
+    /// Makes room for this many more bytes.
+    pub(crate) fn reserve(&mut self, bytes: usize) {
+        self.records.reserve(bytes);
+    }
+
     /// Leaves a gap of this many offsets, as compaction does.
     pub fn skip(&mut self, offsets: u32) {
         self.next_delta = self.next_delta.saturating_add_unsigned(offsets);

@@ -1,6 +1,6 @@
 //! What every partition's batches are sealed with: the codecs and sizes that the broker takes.
 
-use crate::batch::{BatchBuilder, Compression};
+use crate::batch::Compression;
 use crate::budget::Pool;
 use crate::cluster::Cluster;
 use crate::engine::Engine;
@@ -14,8 +14,10 @@ const DEFAULT_REQUEST_BYTES: usize = 1_000_000;
 const REQUEST_OVERHEAD: usize = 64;
 const WRITE_OVERHEAD: usize = 48;
 
+/// With fewer, a quick codec costs more on another thread than it saves.
+const MANY_CORES: usize = 4;
+
 pub(super) struct Batcher {
-    pub builder: BatchBuilder,
     pub codec: Compression,
     /// The codec for a record that does not fit otherwise.
     pub strongest: Compression,
@@ -24,6 +26,7 @@ pub(super) struct Batcher {
     /// The length of the client id, and of any transactional id.
     pub id_bytes: usize,
     pub is_transactional: bool,
+    pub has_many_cores: bool,
     pub pool: Pool,
     pub env: Env,
 }
@@ -32,12 +35,12 @@ impl Batcher {
     pub fn new(cluster: &Cluster, engine: &dyn Engine, pool: &Pool, transactional_id: Option<&str>) -> Self {
         let settings = cluster.settings();
         Self {
-            builder: BatchBuilder::new(),
             codec: engine.codec(settings.compression),
             strongest: engine.codec(Compression::Zstd),
             request_limit: settings.request_bytes,
             id_bytes: settings.client_id.len() + transactional_id.map_or(0, str::len),
             is_transactional: transactional_id.is_some(),
+            has_many_cores: cluster.env().cores() >= MANY_CORES,
             pool: pool.clone(),
             env: cluster.env().clone(),
         }
@@ -46,6 +49,15 @@ impl Batcher {
     /// The room in a request for its batches, as [`wire_bytes`] counts them.
     pub fn request_room(&self) -> usize {
         self.request_limit.unwrap_or(DEFAULT_REQUEST_BYTES).saturating_sub(REQUEST_OVERHEAD + self.id_bytes)
+    }
+
+    /// Whether batches in this codec are left for other threads to compress.
+    pub fn hands_over(&self, codec: Compression) -> bool {
+        match codec {
+            Compression::None => false,
+            Compression::Snappy | Compression::Lz4 => self.has_many_cores,
+            Compression::Gzip | Compression::Zstd => true,
+        }
     }
 
     /// The broker does not take `refused`. Every broker that takes any codec takes gzip.

@@ -11,29 +11,45 @@ use super::Destination;
 use super::batcher::{Batcher, wire_bytes};
 use super::gathering::Gathering;
 use super::identity::Identities;
+use super::lazy_batch::LazyBatch;
 use super::outlet::Outlet;
 use super::queue::{Place, Source};
 use crate::batch::Sequence;
 use crate::cluster::Topic;
 use crate::engine::{Target, Write};
+use crate::env::Env;
 use crate::error::{Error, Result};
 use crate::partition::TopicPartition;
 
-/// A request is full at this many bytes before compression. Sealing it keeps the I/O thread for a few milliseconds.
+/// A request is full at this many bytes before compression.
 const REQUEST_BYTES: usize = 2 << 20;
 
 /// A broker gets a further request only while those in flight are full, and never more than this many.
 const MAX_IN_FLIGHT: usize = 3;
+/// Requests that must fit before they are compressed are about half as large.
+const MAX_IN_FLIGHT_HANDED_OVER: usize = 6;
 
 #[derive(Default)]
 pub(super) struct Request {
     pub broker: i32,
-    pub writes: Vec<Write>,
+    pub batches: Vec<(Target, LazyBatch)>,
     pub places: Vec<Place>,
     bytes: usize,
+    /// The most that its batches can take of it.
     wire_bytes: usize,
     ticket: u64,
     sent: Option<Instant>,
+}
+
+impl Request {
+    /// Compresses its batches.
+    pub async fn writes(&self, env: &Env) -> Vec<Write> {
+        LazyBatch::compress_all(self.batches.iter().map(|(_, batch)| batch), env).await;
+        self.batches
+            .iter()
+            .map(|(target, batch)| Write { target: target.clone(), batch: batch.raw().clone() })
+            .collect()
+    }
 }
 
 #[derive(Default)]
@@ -149,6 +165,7 @@ impl Dispatcher {
         let mut plan = Plan { refresh: std::mem::take(&mut self.doubts), deadline, ..Plan::default() };
         let mut forming: BTreeMap<i32, Request> = BTreeMap::new();
         let mut served = BTreeSet::new();
+        let most = if self.batcher.hands_over(self.batcher.codec) { MAX_IN_FLIGHT_HANDED_OVER } else { MAX_IN_FLIGHT };
         for &place in &self.active {
             let Some(outlet) = self.outlets.get_mut(&place) else { continue };
             if outlet.ready_at(now) == Some(now) {
@@ -161,29 +178,28 @@ impl Dispatcher {
                     Ok((broker, topic_id)) => {
                         let in_flight = self.in_flight.entry(broker).or_default();
                         let may_send = |in_flight: &[(u64, bool)]| {
-                            in_flight.len() < MAX_IN_FLIGHT && in_flight.iter().all(|(_, full)| *full)
+                            in_flight.len() < most && in_flight.iter().all(|(_, full)| *full)
                         };
                         let batch = may_send(in_flight)
-                            .then(|| outlet.batch(&mut self.batcher, &mut self.identities, now))
+                            .then(|| outlet.batch(&self.batcher, &mut self.identities, now))
                             .flatten();
-                        let wire =
-                            batch.as_ref().map_or(0, |(batch, _)| wire_bytes(&outlet.partition, batch.bytes().len()));
+                        let wire = batch.as_ref().map_or(0, |batch| wire_bytes(&outlet.partition, batch.most_bytes()));
                         if let Some(request) = forming.get(&broker)
                             && request.wire_bytes + wire > self.batcher.request_room()
                         {
                             in_flight.push((request.ticket, true));
                             plan.requests.extend(forming.remove(&broker));
                         }
-                        if let Some((batch, bytes)) = batch.filter(|_| may_send(in_flight)) {
+                        if let Some(batch) = batch.filter(|_| may_send(in_flight)) {
                             self.tickets += 1;
                             let ticket = self.tickets;
                             let new = || Request { broker, ticket, sent: Some(now), ..Request::default() };
                             let request = forming.entry(broker).or_insert_with(new);
                             let target = Target { partition: outlet.partition.clone(), topic_id };
-                            request.writes.push(Write { target, batch });
-                            request.places.push(place);
-                            request.bytes += bytes;
+                            request.bytes += batch.plain_bytes;
                             request.wire_bytes += wire;
+                            request.batches.push((target, batch));
+                            request.places.push(place);
                             outlet.awaits = Some(request.ticket);
                             served.insert(place);
                             if request.bytes >= REQUEST_BYTES {
@@ -207,6 +223,8 @@ impl Dispatcher {
 
     pub(super) fn finish(&mut self, request: Request, outcomes: Vec<Result<i64>>, now: Instant) {
         self.in_flight.entry(request.broker).or_default().retain(|(ticket, _)| *ticket != request.ticket);
+        // They would count as records that have come meanwhile.
+        drop(request.batches);
         let mut has_more = false;
         for (place, outcome) in request.places.iter().zip(outcomes) {
             let Some(outlet) = self.outlets.get_mut(place) else { continue };

@@ -23,6 +23,7 @@ pub(super) async fn run(
     mut gone: oneshot::Receiver<()>,
 ) {
     let engine = &*engine;
+    let env = cluster.env();
     let mut dispatcher = Dispatcher::new(Batcher::new(&cluster, engine, &pool, None));
     let mut changes = cluster.changes();
     let (mut requests, mut refreshes, mut identities) =
@@ -45,7 +46,7 @@ pub(super) async fn run(
             mailbox.is_awaited.store(false, Relaxed);
         }
         requests.extend(plan.requests.into_iter().map(|request| async move {
-            let outcomes = engine.produce(request.broker, &request.writes).await;
+            let outcomes = engine.produce(request.broker, &request.writes(env).await).await;
             (request, outcomes)
         }));
         if plan.refresh && refreshes.is_empty() {

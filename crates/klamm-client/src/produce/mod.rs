@@ -12,6 +12,7 @@ mod dispatcher;
 mod driver;
 mod gathering;
 mod identity;
+mod lazy_batch;
 mod outgoing;
 mod outlet;
 mod publisher;

@@ -9,9 +9,9 @@ use tokio::time::Instant;
 use super::batcher::{Batcher, wire_bytes};
 use super::destination::{Destination, RECORD_OVERHEAD};
 use super::identity::{Identities, Numbering};
+use super::lazy_batch::LazyBatch;
 use super::queue::Source;
-use crate::batch::{BatchBuilder, BatchHeader, Compression, HEADER_BYTES, RawBatch, Sequence};
-use crate::budget::Lease;
+use crate::batch::{BatchBuilder, Compression, HEADER_BYTES, Sequence};
 use crate::engine::Setbacks;
 use crate::error::{Error, ErrorKind, Result};
 use crate::partition::TopicPartition;
@@ -43,13 +43,11 @@ struct Waiting {
 
 /// A batch that has its sequence. It is resent unchanged, even if its writers have gone.
 struct Sealed {
-    batch: RawBatch,
-    plain_bytes: usize,
+    batch: LazyBatch,
     /// Whose records it holds, and how many of each.
     parts: Vec<(Waiting, usize)>,
     /// Whether an earlier try may have been appended.
     in_doubt: bool,
-    _lease: Lease,
 }
 
 pub(super) struct Outlet {
@@ -105,13 +103,8 @@ impl Outlet {
         Some(self.setbacks.waits_until(now).map_or(at, |retry| retry.max(at)))
     }
 
-    /// The batch to send and its size without compression, sealing one if need be.
-    pub(super) fn batch(
-        &mut self,
-        batcher: &mut Batcher,
-        identities: &mut Identities,
-        now: Instant,
-    ) -> Option<(RawBatch, usize)> {
+    /// The batch to send, sealing one if need be.
+    pub(super) fn batch(&mut self, batcher: &Batcher, identities: &mut Identities, now: Instant) -> Option<LazyBatch> {
         while self.sealed.is_none() {
             let sequence = match self.numbering.next(identities) {
                 Ok(sequence) => sequence?,
@@ -121,23 +114,24 @@ impl Outlet {
                 }
             };
             let sealed = self.seal(sequence, batcher, now)?;
-            let is_too_large = wire_bytes(&self.partition, sealed.batch.bytes().len()) > batcher.request_room();
+            let is_over = |bytes| wire_bytes(&self.partition, bytes) > batcher.request_room();
+            let is_too_large = || is_over(sealed.batch.plain_bytes) && is_over(sealed.batch.raw().bytes().len());
+            let exceeded = batcher.request_limit.filter(|_| is_too_large());
             self.sealed = Some(sealed);
-            if let Some(limit) = batcher.request_limit.filter(|_| is_too_large) {
+            if let Some(limit) = exceeded {
                 let doing = format_args!("write to {} within max.request.size={limit}", self.partition);
                 self.refused(Error::broker(MessageTooLarge, doing).adding("raise that, if the broker allows it"), now);
             }
         }
-        self.sealed.as_ref().map(|sealed| (sealed.batch.clone(), sealed.plain_bytes))
+        self.sealed.as_ref().map(|sealed| sealed.batch.clone())
     }
 
-    fn seal(&mut self, sequence: Sequence, batcher: &mut Batcher, now: Instant) -> Option<Sealed> {
+    fn seal(&mut self, sequence: Sequence, batcher: &Batcher, now: Instant) -> Option<Sealed> {
         let cautious = self.caution.filter(|(_, until)| now < *until).map(|(bytes, _)| bytes);
         let room = batcher.request_room().saturating_sub(wire_bytes(&self.partition, 0));
         let limit =
             [self.destination.max_bytes(), cautious, Some(room)].into_iter().flatten().fold(BATCH_BYTES, usize::min);
-        let builder = &mut batcher.builder;
-        builder.clear();
+        let mut builder = BatchBuilder::new();
         let (mut parts, mut passed, mut form) = (Vec::new(), Vec::new(), Form::Shared);
         while form == Form::Shared
             && let Some(waiting) = self.waiting.pop_front()
@@ -146,7 +140,7 @@ impl Outlet {
                 passed.push(waiting);
                 continue;
             }
-            match fill(builder, &waiting, limit) {
+            match fill(&mut builder, &waiting, limit) {
                 None => {}
                 Some(0) => {
                     passed.push(waiting);
@@ -162,18 +156,13 @@ impl Outlet {
         if parts.is_empty() {
             return None;
         }
-        let plain_bytes = builder.size();
-        self.was_full = plain_bytes > limit / 2;
-        let batch =
-            builder.finish(if matches!(form, Form::Shared | Form::Alone) { batcher.codec } else { batcher.strongest });
-        // The limit was kept before compression, which can also make a batch larger.
-        let batch = if batch.bytes().len() > plain_bytes { builder.finish(Compression::None) } else { batch };
-        if plain_bytes > BATCH_BYTES {
-            *builder = BatchBuilder::new();
+        self.was_full = builder.size() > limit / 2;
+        let codec = if matches!(form, Form::Shared | Form::Alone) { batcher.codec } else { batcher.strongest };
+        let batch = LazyBatch::new(builder, codec, sequence, batcher.is_transactional, &batcher.pool);
+        if !batcher.hands_over(codec) {
+            batch.raw();
         }
-        let header = BatchHeader { sequence, transactional: batcher.is_transactional, ..batch.header() };
-        let _lease = batcher.pool.charge(batch.bytes().len());
-        Some(Sealed { batch: batch.with_header(header), plain_bytes, parts, in_doubt: false, _lease })
+        Some(Sealed { batch, parts, in_doubt: false })
     }
 
     /// Takes in the broker's answer to the sealed batch.
@@ -183,7 +172,7 @@ impl Outlet {
             Err(error) if error.code() != Some(DuplicateSequenceNumber) => error,
             outcome => return self.acknowledged(outcome.unwrap_or(-1)),
         };
-        let codec = sealed.batch.compression().unwrap_or(Compression::None);
+        let codec = sealed.batch.raw().compression().unwrap_or(Compression::None);
         match error.code() {
             Some(UnsupportedForMessageFormat | UnsupportedCompressionType) if codec != Compression::None => {
                 batcher.give_up(codec);
@@ -212,7 +201,7 @@ impl Outlet {
     /// `offset` is the batch's, or -1.
     fn acknowledged(&mut self, mut offset: i64) {
         let Some(sealed) = self.sealed.take() else { return };
-        self.numbering.advance(sealed.batch.count());
+        self.numbering.advance(sealed.batch.count);
         self.setbacks = Setbacks::default();
         for (waiting, count) in sealed.parts {
             if let Some(source) = waiting.source.acknowledge(count, offset) {
@@ -228,8 +217,8 @@ impl Outlet {
     fn refused(&mut self, error: Error, now: Instant) {
         let Some(sealed) = &mut self.sealed else { return };
         self.setbacks = Setbacks::default();
-        if sealed.batch.count() > 1 {
-            self.caution = Some(((sealed.plain_bytes + HEADER_BYTES) / 2, now + CAUTION));
+        if sealed.batch.count > 1 {
+            self.caution = Some(((sealed.batch.plain_bytes + HEADER_BYTES) / 2, now + CAUTION));
             return self.unseal();
         }
         self.caution = None;
@@ -239,9 +228,9 @@ impl Outlet {
             Form::Shared | Form::Alone if too_large => Form::Squeezed,
             Form::Squeezed if too_large => {
                 // A topic that refuses a batch under its limit has recompressed it.
-                let squeezed = sealed.batch.bytes().len();
+                let squeezed = sealed.batch.raw().bytes().len();
                 Form::Bare(if self.destination.max_bytes().is_some_and(|max| squeezed <= max) {
-                    sealed.plain_bytes
+                    sealed.batch.plain_bytes
                 } else {
                     squeezed
                 })
@@ -310,6 +299,7 @@ fn fill(builder: &mut BatchBuilder, waiting: &Waiting, limit: usize) -> Option<u
     let most = if waiting.form == Form::Shared { usize::MAX } else { 1 };
     waiting.source.seal(|backlog| {
         let before = builder.count();
+        builder.reserve(backlog.cost().min(limit.saturating_sub(builder.size())));
         for (timestamp, record) in backlog.records().take(most) {
             let bare = matches!(waiting.form, Form::Bare(_)).then(|| record.bare_body());
             let body = bare.as_deref().unwrap_or(record.body());

@@ -12,7 +12,7 @@ use super::dispatcher::{Dispatcher, Request};
 use super::identity::{Identities, Numbering};
 use super::queue::Queue;
 use super::*;
-use crate::batch::{BatchBuilder, Compression, HeaderBuf, RawBatch};
+use crate::batch::{Compression, HeaderBuf, RawBatch};
 use crate::budget::Pool;
 use crate::cluster::{Partition, Topic};
 use crate::env::Env;
@@ -69,15 +69,19 @@ struct World {
 
 impl World {
     fn new(partitions: usize, max_bytes: usize, max_is_known: bool) -> Self {
+        Self::in_codec(Compression::None, partitions, max_bytes, max_is_known)
+    }
+
+    fn in_codec(codec: Compression, partitions: usize, max_bytes: usize, max_is_known: bool) -> Self {
         let pool = Budget::new(1 << 20).outbound().clone();
-        let (builder, env) = (BatchBuilder::new(), Env::default());
+        let env = Env::default();
         let batcher = Batcher {
-            builder,
-            codec: Compression::None,
+            codec,
             strongest: Compression::Zstd,
             request_limit: None,
             id_bytes: 0,
             is_transactional: false,
+            has_many_cores: true,
             pool: pool.clone(),
             env,
         };
@@ -120,11 +124,11 @@ impl World {
 
     fn answer(&mut self, index: usize, arrives: bool, returns: bool) {
         let request = self.requests.remove(index);
-        let outcomes = request.writes.iter().map(|write| {
+        let outcomes = request.batches.iter().map(|(target, batch)| {
             let lost = || Error::new(ErrorKind::Network, "lost");
-            let outcome = match self.logs.get_mut(write.target.partition.partition as usize) {
+            let outcome = match self.logs.get_mut(target.partition.partition as usize) {
                 _ if !arrives => return Err(lost()),
-                Some(log) if write.target.topic_id == self.topic.id => log.append(&write.batch, self.max_bytes),
+                Some(log) if target.topic_id == self.topic.id => log.append(batch.raw(), self.max_bytes),
                 _ => Err(UnknownTopicId),
             };
             if returns { outcome.map(|()| -1).map_err(|code| Error::broker(code, "write")) } else { Err(lost()) }
@@ -156,7 +160,8 @@ fn noise(length: usize) -> Vec<u8> {
 fn no_acknowledged_record_is_lost_or_overtaken_whatever_happens() {
     for seed in 0..200 {
         let (mut rng, forgetful) = (Rng::with_seed(seed), seed % 2 == 0);
-        let mut world = World::new(rng.usize(1..4), 2_000, rng.bool());
+        let codec = if seed % 4 < 2 { Compression::None } else { Compression::Lz4 };
+        let mut world = World::in_codec(codec, rng.usize(1..4), 2_000, rng.bool());
         let queues: Vec<_> = (0..3).map(|_| Queue::new(false, &world.pool)).collect();
         let mut sent: Vec<(usize, usize)> = Vec::new();
         for _ in 0..150 {
@@ -316,5 +321,21 @@ fn only_a_large_stream_waits_for_more_records_and_not_for_long() {
         world.plan();
         world.answer(0, true, true);
         assert_eq!(world.logs[0].tags(), [0, 1]);
+    }
+}
+
+#[test]
+fn a_request_fits_however_badly_its_batches_compress() {
+    for codec in [Compression::None, Compression::Lz4] {
+        let mut world = World::in_codec(codec, 12, 1 << 20, true);
+        let queue = Queue::new(false, &world.pool);
+        (0..12).for_each(|tag| world.send(&queue, tag, tag.into(), record(&noise(300_000))));
+        world.plan();
+        world.plan();
+        let bytes =
+            |request: &Request| request.batches.iter().map(|(_, batch)| batch.raw().bytes().len()).sum::<usize>();
+        assert!(world.requests.len() > 1 && world.requests.iter().all(|request| bytes(request) < 1_000_000), "{codec}");
+        world.settle(3);
+        assert_eq!(Vec::from_iter(world.logs.iter().flat_map(Log::tags)), Vec::from_iter(0..12), "{codec}");
     }
 }

@@ -130,6 +130,7 @@ impl Writing {
         let patience = cluster.settings().transaction_timeout / 2;
         let deadline = Instant::now() + patience;
         let engine = &*engine;
+        let env = cluster.env();
         let mut changes = cluster.changes();
         let mut requests = FuturesUnordered::new();
         let mut grace_ends = None;
@@ -154,7 +155,7 @@ impl Writing {
                 return Ok(());
             }
             requests.extend(plan.requests.into_iter().map(|request| async move {
-                let outcomes = engine.produce_in(transaction, request.broker, &request.writes).await;
+                let outcomes = engine.produce_in(transaction, request.broker, &request.writes(env).await).await;
                 (request, outcomes)
             }));
             let wake_at = [plan.deadline, grace_ends].into_iter().flatten().fold(deadline, Instant::min);
@@ -162,9 +163,9 @@ impl Writing {
                 biased;
                 Ok(()) = changes.changed() => dispatcher.place(|topic| cluster.cached(topic)),
                 Some((request, outcomes)) = requests.next() => {
-                    for ((place, write), outcome) in request.places.iter().zip(&request.writes).zip(&outcomes) {
+                    for ((place, (_, batch)), outcome) in request.places.iter().zip(&request.batches).zip(&outcomes) {
                         if let Ok(first @ 0..) = outcome {
-                            ends.insert(*place, first.saturating_add(write.batch.count().into()));
+                            ends.insert(*place, first.saturating_add(batch.count.into()));
                         }
                     }
                     dispatcher.finish(request, outcomes, Instant::now());
