@@ -201,7 +201,7 @@ mod tests {
             let mut receipts = Receipts::default();
             let mut backlog = Backlog::default();
             // Each record's receipt, and its outcome once it has one.
-            let mut sent: Vec<(Option<Receipt>, Option<Result<i64, Fate>>)> = Vec::new();
+            let mut sent: Vec<(Option<Receipt>, Option<_>)> = Vec::new();
             let mut offset = 0;
             for round in 0..8 {
                 let deadline = start + Duration::from_secs(round / 2);
