@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kafka_protocol::ResponseError;
 use klamm_client::admin::{self, At};
 use klamm_client::budget::Budget;
 use klamm_client::cluster::Cluster;
@@ -156,17 +155,15 @@ impl Client {
             return Ok(None);
         }
         let topic = match self.cluster.fresh_topic(topic).await {
-            Err(error) if error.code() == Some(ResponseError::UnknownTopicOrPartition) => return Ok(None),
+            Err(error) if error.is_unknown_topic() => return Ok(None),
             topic => topic?,
         };
         let count = topic.partitions.len() as i32;
         let kept = (0..count).filter(|index| keep(*index, count));
         let kept = Vec::from_iter(kept.map(|index| TopicPartition::new(topic.name.clone(), index)));
-        let starts = admin::list_offsets(&self.cluster, &kept, At::Start).await?;
-        let ends = admin::list_offsets(&self.cluster, &kept, end).await?;
         let mut ranges = vec![0..0; topic.partitions.len()];
-        for ((partition, start), end) in kept.iter().zip(starts).zip(ends) {
-            ranges[partition.partition as usize] = start..end;
+        for (partition, range) in kept.iter().zip(admin::list_ranges(&self.cluster, &kept, end).await?) {
+            ranges[partition.partition as usize] = range;
         }
         Ok(Some(Extent { topic: topic.name.clone(), id: topic.id, ranges }))
     }

@@ -24,7 +24,7 @@ pub struct Group {
 impl Group {
     pub async fn read(cluster: &Cluster, topics: &Topics) -> klamm_client::error::Result<Self> {
         let mut partitions = Vec::new();
-        for name in [topics.source()].into_iter().chain(topics.all().filter(|name| Some(*name) != topics.dlq())) {
+        for name in [topics.source()].into_iter().chain(topics.read_back()) {
             let count = cluster.topic(name).await.map_or(0, |topic| topic.partitions.len() as i32);
             partitions.extend((0..count).map(|number| TopicPartition::new(name, number)));
         }

@@ -1,6 +1,6 @@
 //! `klamm group`: where a consumer group stands.
 
-mod offsets;
+mod cells;
 mod reset;
 mod show;
 

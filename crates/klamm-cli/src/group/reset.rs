@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
-use klamm_client::admin::{At, list_offsets};
+use klamm_client::admin::{At, list_offsets, list_ranges};
 use klamm_client::cluster::Cluster;
 use klamm_client::group::{Committed, all_offsets, members, set_offsets};
 use klamm_client::partition::{Position, TopicPartition};
@@ -11,7 +11,7 @@ use klamm_dlq::stores::{BLOCKED, reset_command, state_words};
 use klamm_dlq::{COMMIT_PREFIX, Client, is_side_name};
 use serde_json::json;
 
-use super::offsets::{extents, or_dash};
+use super::cells::or_dash;
 use crate::args::time;
 use crate::select::followers;
 use crate::term::Column::{Left, Right};
@@ -133,14 +133,12 @@ impl Reset {
         }
         let numbers = all.filter(|number| self.partition.is_empty() || self.partition.contains(number));
         let partitions = Vec::from_iter(numbers.map(|number| TopicPartition::new(topic.as_str(), number)));
+        let extents = list_ranges(cluster, &partitions, At::End).await?;
         let targets = match self.to {
             To { to_offset: Some(offset), .. } => vec![offset; partitions.len()],
             To { to_time: Some(time), .. } => list_offsets(cluster, &partitions, At::Time(time)).await?,
-            To { to_start, .. } => {
-                list_offsets(cluster, &partitions, if to_start { At::Start } else { At::End }).await?
-            }
+            To { to_start, .. } => extents.iter().map(|kept| if to_start { kept.start } else { kept.end }).collect(),
         };
-        let extents = extents(cluster, &partitions).await?;
         let mut moves = Vec::new();
         for ((partition, to), kept) in partitions.into_iter().zip(targets).zip(extents) {
             if self.to.to_offset.is_some() && !(kept.start..=kept.end).contains(&to) {

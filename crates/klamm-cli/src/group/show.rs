@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
+use klamm_client::admin::{At, list_ranges};
 use klamm_client::cluster::Cluster;
 use klamm_client::group::{all_offsets, members};
 use klamm_client::partition::TopicPartition;
 use klamm_dlq::HoldNote;
 use serde_json::json;
 
-use super::offsets::{extents, or_dash};
+use super::cells::or_dash;
 use crate::term::Column::{Elastic, Left, Right};
 use crate::term::{Out, Table, age, count};
 
@@ -52,7 +53,7 @@ impl Show {
 
         let mut rows = Vec::new();
         let mut total = 0;
-        for (place, extent) in partitions.iter().zip(extents(cluster, &partitions).await?) {
+        for (place, extent) in partitions.iter().zip(list_ranges(cluster, &partitions, At::End).await?) {
             let commit = commits.get(place);
             let offset = commit.map(|commit| commit.position.offset);
             let lag = offset.map(|offset| extent.end.saturating_sub(offset.max(extent.start)).max(0) as u64);

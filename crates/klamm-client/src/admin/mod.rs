@@ -12,7 +12,7 @@ use kafka_protocol::protocol::StrBytes;
 use tokio::time::{Instant, sleep};
 
 pub use self::access::{Access, Allowed, group_access, require, topic_access};
-pub use self::offsets::{At, delete_records, list_offsets};
+pub use self::offsets::{At, delete_records, list_offsets, list_ranges};
 pub use self::producers::{OpenTransaction, open_transactions};
 pub use self::topics::{NewTopic, add_partitions, alter_topic, create_topic, delete_topic, topic_config};
 use crate::backoff::Backoff;

@@ -1,6 +1,7 @@
 //! Requests about offsets, which go to each partition's leader.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use futures_util::future::try_join_all;
 use kafka_protocol::ResponseError;
@@ -42,6 +43,13 @@ pub async fn list_offsets(cluster: &Cluster, partitions: &[TopicPartition], at: 
             Ok(found.into_iter().zip(ends).map(|(found, end)| if found < 0 { end } else { found }).collect())
         }
     }
+}
+
+/// The offsets that each partition holds, from its start up to `end`.
+pub async fn list_ranges(cluster: &Cluster, partitions: &[TopicPartition], end: At) -> Result<Vec<Range<i64>>> {
+    let starts = list_offsets(cluster, partitions, At::Start).await?;
+    let ends = list_offsets(cluster, partitions, end).await?;
+    Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end).collect())
 }
 
 /// Deletes a partition's records below the offset `before`.

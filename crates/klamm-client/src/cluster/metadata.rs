@@ -137,7 +137,7 @@ impl Metadata {
                 watched.topic.iter().for_each(|known| topic.keep_newer(known));
                 Some(Arc::new(topic))
             }
-            Err(error) if error.code() == Some(ResponseError::UnknownTopicOrPartition) => None,
+            Err(error) if error.is_unknown_topic() => None,
             // A withdrawn ACL or an election does not mean that the topic is gone.
             Err(_) => return false,
         };

@@ -88,28 +88,28 @@ impl Driver {
             let deadline = self.machine.deadline(now);
             let [rebalance, steady] = &mut self.lines;
             tokio::select! {
-                            biased;
-                            answer = finish(&mut rebalance.call) => {
-                                self.machine.answered(Instant::now(), ConnectionRole::Rebalance, answer);
-                                // Partitions that were added during a rebalance can be acted on only after it.
-                                self.show_metadata();
-                            }
-                            answer = finish(&mut steady.call) => self.machine.answered(Instant::now(), ConnectionRole::Steady, answer),
-                            _ = finish(&mut self.release) => self.machine.released(Instant::now()),
-                            () = finish(&mut lookup) => self.show_metadata(),
-                            Ok(()) = changes.changed() => self.show_metadata(),
-                            command = commands.recv() => match command {
-                                Some(Command::Commit(commits, reply)) => self.machine.commit(commits, reply),
-                                Some(Command::Subscribe(topics)) => {
-            self.rules = Arc::new(Rules { topics, ..Rules::clone(&self.rules) });
-            self.machine.resubscribe(self.rules.clone(), Instant::now());
-            self.show_metadata();
+                biased;
+                answer = finish(&mut rebalance.call) => {
+                    self.machine.answered(Instant::now(), ConnectionRole::Rebalance, answer);
+                    // Partitions that were added during a rebalance can be acted on only after it.
+                    self.show_metadata();
+                }
+                answer = finish(&mut steady.call) => self.machine.answered(Instant::now(), ConnectionRole::Steady, answer),
+                _ = finish(&mut self.release) => self.machine.released(Instant::now()),
+                () = finish(&mut lookup) => self.show_metadata(),
+                Ok(()) = changes.changed() => self.show_metadata(),
+                command = commands.recv() => match command {
+                    Some(Command::Commit(commits, reply)) => self.machine.commit(commits, reply),
+                    Some(Command::Subscribe(topics)) => {
+                        self.rules = Arc::new(Rules { topics, ..Rules::clone(&self.rules) });
+                        self.machine.resubscribe(self.rules.clone(), Instant::now());
+                        self.show_metadata();
+                    }
+                    Some(Command::Leave) => self.machine.leave(Instant::now()),
+                    None => return,
+                },
+                _ = sleep_until(deadline.unwrap_or(now)), if deadline.is_some() => {}
             }
-            Some(Command::Leave) => self.machine.leave(Instant::now()),
-                                None => return,
-                            },
-                            _ = sleep_until(deadline.unwrap_or(now)), if deadline.is_some() => {}
-                        }
         }
     }
 

@@ -216,7 +216,7 @@ impl Shape {
 
     pub async fn find(cluster: &Cluster, name: &str) -> Result<Option<Self>> {
         match cluster.fresh_topic(name).await {
-            Err(error) if error.code() == Some(ResponseError::UnknownTopicOrPartition) => Ok(None),
+            Err(error) if error.is_unknown_topic() => Ok(None),
             Err(error) if !error.is_retriable() => Err(error),
             _ => Self::read(cluster, name).await.map(Some),
         }

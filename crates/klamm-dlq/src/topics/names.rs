@@ -144,6 +144,11 @@ impl Topics {
         self.dlq().into_iter().chain(self.retry()).chain(parked)
     }
 
+    /// Those of them that the group consumes: all but the DLQ.
+    pub fn read_back(&self) -> impl Iterator<Item = &str> {
+        self.all().filter(|name| Some(*name) != self.dlq())
+    }
+
     /// The topic that has the DLQ's ledger, or will have.
     pub(crate) fn ledger(&self) -> Option<String> {
         self.retry.clone().or_else(|| self.dlq().map(ledger_name))

@@ -9,6 +9,7 @@ use klamm_client::cluster::Topic;
 use klamm_client::env::Env;
 use klamm_client::fetch::{Control, Event};
 use klamm_client::partition::{Position, TopicPartition};
+use klamm_client::watch;
 use klamm_dlq::{Finished, Topics};
 use klamm_schema::Registry;
 use tokio::sync::Notify;
@@ -22,7 +23,6 @@ use crate::policy::Outage;
 use crate::spec::Spec;
 use crate::throttle::Throttle;
 use crate::trace::Tracer;
-use klamm_client::watch;
 
 pub(crate) struct Context {
     pub spec: Spec,

@@ -37,7 +37,7 @@ impl<'a> Assigner<'a> {
     /// Takes in what the cluster says now.
     pub fn look(&mut self) {
         for SourceTopic { name: source, topics, .. } in self.sources.values().map(Arc::as_ref) {
-            let read = topics.all().filter(|name| Some(*name) != topics.dlq()).chain([&**source]);
+            let read = topics.read_back().chain([&**source]);
             for (name, now) in read.filter_map(|name| Some((name, self.cluster.cached(name)?))) {
                 let id = now.id;
                 if self.seen.insert(now.name.clone(), now).is_some_and(|before| before.id != id) && name != &**source {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use klamm_client::admin::{At, list_offsets};
+use klamm_client::admin::{At, list_offsets, list_ranges};
 use klamm_client::cluster::Cluster;
 use klamm_client::error::Result;
 use klamm_client::fetch::{Control, Event};
@@ -34,7 +34,7 @@ pub(super) async fn find(cluster: &Cluster, sources: &Sources) -> Result<Ends> {
     let mut ends = Ends::new();
     for source in sources.values() {
         let topics = &source.topics;
-        let read = Vec::from_iter(topics.all().filter(|name| Some(*name) != topics.dlq()).chain([topics.source()]));
+        let read = Vec::from_iter(topics.read_back().chain([topics.source()]));
         for name in read {
             let topic = cluster.topic(name).await?;
             let is_source = name == topics.source();
@@ -46,12 +46,11 @@ pub(super) async fn find(cluster: &Cluster, sources: &Sources) -> Result<Ends> {
         }
     }
     let partitions = Vec::from_iter(ends.keys().cloned());
-    let starts = list_offsets(cluster, &partitions, At::Start).await?;
-    let first = list_offsets(cluster, &partitions, At::End).await?;
+    let first = list_ranges(cluster, &partitions, At::End).await?;
     let second = list_offsets(cluster, &partitions, At::End).await?;
     for (index, end) in ends.values_mut().enumerate() {
         end.own = second[index];
-        end.foreign = Some(first[index]).filter(|first| starts[index] < *first);
+        end.foreign = (!first[index].is_empty()).then_some(first[index].end);
     }
     Ok(ends)
 }

@@ -28,15 +28,15 @@ pub(super) async fn prepare(
     let mut first_added = cluster.topic(&name).await?.partitions.len() as i32;
     require(cluster, &name, &[Access::Read]).await?;
     let mut warnings = klamm_dlq::prepare(cluster, &topics).await?;
-    let is_read = |side: &&str| Some(*side) != topics.dlq();
-    let read: Vec<&str> = topics.all().filter(is_read).chain([&*name]).collect();
+    let read: Vec<&str> = topics.read_back().chain([&*name]).collect();
     warnings.extend(engine::admit(cluster, &read).await?);
     for warning in warnings {
         tracing::warn!(group, "{warning}");
     }
     let mut destinations = Vec::new();
     for side in topics.all() {
-        require(cluster, side, if is_read(&side) { &[Access::Read, Access::Write] } else { &[Access::Write] }).await?;
+        require(cluster, side, if read.contains(&side) { &[Access::Read, Access::Write] } else { &[Access::Write] })
+            .await?;
         destinations.push(producer.topic(side).await?);
     }
     if cluster.settings().offset_reset == OffsetReset::Latest {
