@@ -6,18 +6,15 @@
 //!
 //! It brings its own broker and schema registry. With `KAFKA_BOOTSTRAP_SERVERS` set, it uses that cluster instead.
 
-mod payments {
-    pub mod bank;
-    pub mod stage;
-    pub mod tally;
-    pub mod traffic;
-}
+mod bank;
+mod stage;
+mod tally;
+mod traffic;
 
 use klamm::prelude::*;
 
-use crate::payments::bank::Bank;
-use crate::payments::stage::Stage;
-use crate::payments::{tally, traffic};
+use crate::bank::Bank;
+use crate::stage::Stage;
 
 /// musl's own allocator is many times slower.
 #[cfg(target_env = "musl")]
