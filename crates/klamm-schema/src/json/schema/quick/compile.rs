@@ -5,10 +5,11 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use serde_json::Value as Document;
 
-use super::shape::{Kind, Property, Shape, rank};
+use super::properties::Properties;
+use super::shape::{Kind, Pattern, Shape};
 
 /// The keywords that a shape's own rules cover.
-const KNOWN: [&str; 15] = [
+const KNOWN: [&str; 16] = [
     "type",
     "enum",
     "const",
@@ -18,6 +19,7 @@ const KNOWN: [&str; 15] = [
     "exclusiveMaximum",
     "minLength",
     "maxLength",
+    "pattern",
     "minItems",
     "maxItems",
     "items",
@@ -37,6 +39,11 @@ pub(super) fn shapes(flat: &Document) -> Vec<Shape> {
     let mut shapes = Vec::new();
     while let Some(schema) = compiler.schemas.get(shapes.len()) {
         shapes.push(compiler.shape(schema));
+    }
+    for number in 0..shapes.len() {
+        let is_silent =
+            |kind: Kind| shapes[number].judges[kind as usize].is_some_and(|it| shapes[it].is_silent_on(kind));
+        shapes[number].takes_any = Kind::ALL.map(is_silent);
     }
     shapes
 }
@@ -69,39 +76,33 @@ impl<'a> Compiler<'a> {
             bound("exclusiveMinimum").map(|it| (Excluded(it), Unbounded)),
             bound("exclusiveMaximum").map(|it| (Unbounded, Excluded(it))),
         ];
-        let choices = choices(schema).map(|choices| {
-            let mut texts = Vec::from_iter(choices.iter().filter_map(Document::as_str).map(str::to_owned));
-            texts.sort_unstable();
-            texts
-        });
+        let texts =
+            |choices: &[Document]| choices.iter().filter_map(|it| Some(it.as_str()?.as_bytes().into())).collect();
         let other_properties = self.number(schema.get("additionalProperties").unwrap_or(&ANYTHING));
         let properties = self.properties(schema, other_properties);
         Shape {
             judges: Kind::ALL.map(|kind| self.judge(schema, kind).map(|judge| self.number(judge))),
+            takes_any: Default::default(),
             bounds: bounds.into_iter().flatten().collect(),
             lengths: Some(sizes("minLength", "maxLength")).filter(|lengths| *lengths != (0..=usize::MAX)),
-            choices,
+            choices: choices(schema).map(texts),
+            pattern: schema["pattern"].as_str().map(Pattern::new),
             counts: sizes("minItems", "maxItems"),
             items: self.number(schema.get("items").unwrap_or(&ANYTHING)),
-            required: properties.iter().fold(0, |bits, property| bits | property.bit),
+            required: properties.required(),
             properties,
             other_properties,
         }
     }
 
-    fn properties(&mut self, schema: &'a Document, others: usize) -> Vec<Property> {
-        let listed = schema["properties"].as_object().into_iter().flatten();
-        let mut all = BTreeMap::from_iter(listed.map(|(name, schema)| (name.as_str(), (self.number(schema), 0))));
-        for (name, bit) in required(schema).iter().filter_map(Document::as_str).zip(0..u64::BITS) {
-            all.entry(name).or_insert((others, 0)).1 = 1 << bit;
+    fn properties(&mut self, schema: &'a Document, others: usize) -> Properties {
+        let mut all = Properties::default();
+        for (name, schema) in schema["properties"].as_object().into_iter().flatten() {
+            all.add(name, self.number(schema));
         }
-        let mut all = Vec::from_iter(all.into_iter().map(|(name, (shape, bit))| Property {
-            name: name.into(),
-            rank: rank(name.as_bytes()),
-            shape,
-            bit,
-        }));
-        all.sort_by_key(|property| property.rank);
+        for (name, bit) in required(schema).iter().filter_map(Document::as_str).zip(0..u64::BITS) {
+            all.add(name, others).bit = 1 << bit;
+        }
         all
     }
 

@@ -3,6 +3,7 @@
 //! It knows the commonest keywords and only ever says yes. Whatever it is not sure of is left to the validator.
 
 mod compile;
+mod properties;
 mod scan;
 mod shape;
 
@@ -25,7 +26,7 @@ impl Quick {
     /// Whether `json` surely meets the schema, provided that it is JSON at all.
     #[inline]
     pub fn passes(&self, json: &[u8]) -> bool {
-        json.len() <= MAX_BYTES && Scan::new(&self.0, json).value(0, 0).is_some()
+        json.len() <= MAX_BYTES && Scan { shapes: &self.0, json }.value(0, 0, 0).is_some()
     }
 }
 

@@ -4,7 +4,7 @@ use serde_json::{Value as Document, json};
 use super::Quick;
 use crate::json::schema::flatten::flatten;
 
-const NAMES: [&str; 4] = ["a", "b", "é", "long"];
+const NAMES: [&str; 6] = ["a", "ab", "é", "long", "past sixteen bytes", "past sixteen bytes too"];
 const TYPES: [&str; 7] = ["null", "boolean", "integer", "number", "string", "array", "object"];
 const SCALARS: [&str; 22] = [
     "null",
@@ -44,7 +44,7 @@ fn schema(rng: &mut Rng, depth: u32) -> Document {
         return json!(rng.u8(..5) > 0);
     }
     let inner = |rng: &mut Rng| schema(rng, depth - 1);
-    let keywords = some(rng, |rng| match rng.u8(..14) {
+    let keywords = some(rng, |rng| match rng.u8(..15) {
         0..3 => ("type", json!(some(rng, |rng| rng.choice(TYPES)))),
         3 => ("enum", json!(some(rng, scalar))),
         4 => ("const", scalar(rng)),
@@ -60,6 +60,7 @@ fn schema(rng: &mut Rng, depth: u32) -> Document {
         9 => ("required", json!(some(rng, |rng| rng.choice(NAMES)))),
         10 => (rng.choice(["items", "additionalProperties", "not"]).unwrap(), inner(rng)),
         11 => ("$ref", json!("#/$defs/shared")),
+        12 => ("pattern", json!(rng.choice(["^a$", "o", "^.$", r"\\", "^(?!l)"]))),
         _ => (rng.choice(["anyOf", "oneOf", "oneOf", "allOf"]).unwrap(), json!(some(rng, inner))),
     });
     keywords.into_iter().collect()
@@ -112,6 +113,13 @@ fn a_schema_as_javas_serializer_makes_it_needs_no_validator() {
     let quick = Quick::new(&flatten(&root, &[]).document);
     assert!(quick.passes(br#"{"cents": 5, "items": [{"kind": "B"}, {"kind": null, "more": "\n"}]}"#));
     assert!(!quick.passes(br#"{"cents": 5, "items": [{"kind": "C"}]}"#));
+}
+
+#[test]
+fn a_pattern_needs_no_tree() {
+    let quick = Quick::new(&flatten(&json!({"items": {"pattern": r"^\p{Upper}{3}$"}}), &[]).document);
+    assert!(quick.passes(br#"["EUR", "USD", 7]"#));
+    assert!(!quick.passes(br#"["EUR", "usd"]"#));
 }
 
 #[test]
