@@ -3,47 +3,50 @@
 //! Under `flatten`, `tag` and `untagged`, serde keeps a number as an `f64` and hands that to the field later. Nothing
 //! passes through the buffer beside it, so the digits go around, by way of the thread.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
+
+use scopeguard::guard;
 
 use crate::syntax::{floats, splice};
 
 thread_local! {
+    /// Apart from the rest, since every record sets it, and this needs no destructor.
+    static PASS: Cell<Option<Pass>> = const { Cell::new(None) };
     static READING: RefCell<Option<Reading>> = const { RefCell::new(None) };
 }
 
-enum Reading {
+#[derive(Clone, Copy)]
+enum Pass {
     /// Most types never ask, and are read once.
-    First { was_asked: bool },
+    First {
+        was_asked: bool,
+    },
+    Again,
+}
+
+enum Reading {
     /// Each number of the document has an `f64` of its own, by whose bits its text is found.
     Distinct { literals: BTreeMap<u64, String>, answers: Vec<Option<String>> },
     /// The same questions come in the same order, now about the true numbers.
     Last(std::vec::IntoIter<Option<String>>),
 }
 
-/// Puts back the reading that was under way, even after a panic.
-struct Restore(Option<Reading>);
-
-impl Drop for Restore {
-    fn drop(&mut self) {
-        READING.set(self.0.take());
-    }
-}
-
-#[inline]
+/// What was under way is put back, even after a panic.
 fn during<T>(reading: Reading, read: impl FnOnce() -> T) -> (T, Option<Reading>) {
-    let _outer = Restore(READING.replace(Some(reading)));
+    let _pass = guard(PASS.replace(Some(Pass::Again)), |outer| PASS.set(outer));
+    let _reading = guard(READING.replace(Some(reading)), |outer| READING.set(outer));
     (read(), READING.take())
 }
 
 /// The text that `number` was read from, if it is one of the document that [`with_digits`] is reading.
 pub(super) fn literal(number: f64) -> Result<Option<String>, &'static str> {
+    if let Some(Pass::First { .. }) = PASS.get() {
+        PASS.set(Some(Pass::First { was_asked: true }));
+        return Ok(Some(format!("{number:?}")));
+    }
     READING.with_borrow_mut(|reading| match reading {
         None => Ok(None),
-        Some(Reading::First { was_asked }) => {
-            *was_asked = true;
-            Ok(Some(format!("{number:?}")))
-        }
         Some(Reading::Distinct { literals, answers }) => {
             let answer = literals.get(&number.to_bits()).cloned();
             answers.push(answer.clone());
@@ -59,10 +62,13 @@ pub(super) fn literal(number: f64) -> Result<Option<String>, &'static str> {
 /// Calls `read` on `json`, and again if a buffered number was asked about.
 #[inline]
 pub(crate) fn with_digits<T>(json: &str, read: impl Fn(&str) -> T) -> T {
-    match during(Reading::First { was_asked: false }, || read(json)) {
-        (value, Some(Reading::First { was_asked: false })) => value,
-        _ => read_again(json, &read),
+    let _pass = guard(PASS.replace(Some(Pass::First { was_asked: false })), |outer| PASS.set(outer));
+    let mut value = read(json);
+    if let Some(Pass::First { was_asked: true }) = PASS.get() {
+        drop(value);
+        value = read_again(json, &read);
     }
+    value
 }
 
 /// `1.5` and `1.50` are one `f64`. Where a document has both, a reading with one of them moved a hair tells them apart.
