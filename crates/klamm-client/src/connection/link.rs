@@ -4,7 +4,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use kafka_protocol::protocol::{HeaderVersion, Message, Request, StrBytes};
-use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::io::{AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
 
 use super::frame::{self, Reader};
 use super::guard::decode;
@@ -15,8 +15,11 @@ use crate::error::{Error, Result};
 /// Handshake answers take a few hundred bytes, and come from a peer that has proved nothing yet.
 const MAX_HANDSHAKE_BYTES: usize = 512 * 1024;
 
+/// An answer up to this size takes one system call, where its head, its body and finding no more would take three.
+const READ_AHEAD: usize = 4 << 10;
+
 pub(super) struct Link {
-    pub(super) input: ReadHalf<Box<dyn Socket>>,
+    pub(super) input: BufReader<ReadHalf<Box<dyn Socket>>>,
     pub(super) output: WriteHalf<Box<dyn Socket>>,
     pub(super) reader: Reader,
     pub(super) versions: Versions,
@@ -28,6 +31,7 @@ impl Link {
     /// Asks the broker which versions it speaks.
     pub(super) async fn greet(socket: Box<dyn Socket>, client_id: StrBytes) -> Result<Self> {
         let (input, output) = tokio::io::split(socket);
+        let input = BufReader::with_capacity(READ_AHEAD, input);
         let mut link =
             Self { input, output, reader: Reader::default(), versions: Versions::default(), client_id, correlation: 0 };
         let request = ApiVersionsRequest::default()

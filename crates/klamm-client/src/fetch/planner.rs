@@ -1,5 +1,6 @@
 //! Decides what to ask of each broker, and shares the budget among the feeds. No I/O.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +20,7 @@ use crate::config::Settings;
 use crate::engine::{Fetch, Target};
 use crate::env::Env;
 use crate::error::{Error, Result};
-use crate::partition::Position;
+use crate::partition::{Position, TopicPartition};
 
 /// Empty polls are their own wait apart, within these bounds, so that a broker which does not wait cannot make us spin.
 const MIN_POLL_GAP: Duration = Duration::from_millis(5);
@@ -27,6 +28,10 @@ const MAX_POLL_GAP: Duration = Duration::from_millis(100);
 
 /// After a follower has failed a fetch, leaders are not told the rack for this long. They would only name it again.
 const RACK_REST: Duration = Duration::from_secs(30);
+
+/// Until a batch has come, a fetch asks for this much at most. The first record then waits for no megabytes behind it, and
+/// its schema is looked up while they come.
+const FIRST_FETCH_BYTES: usize = 128 << 10;
 
 /// From here on, channels are for klamm's own topics, whose aborted records are never read, whatever `isolation.level` says.
 const FIRST_RARE_CHANNEL: u64 = 1 << 31;
@@ -81,6 +86,8 @@ pub(super) struct Planner {
     pub pool: Pool,
     shares_fetches: bool,
     streams: BTreeMap<u64, Stream>,
+    /// The channels on which each partition has a stream.
+    channels: BTreeMap<TopicPartition, BTreeSet<u64>>,
     /// Only routes with a request in flight.
     routes: BTreeMap<RouteKey, Route>,
     /// The source of ids, tickets and turns.
@@ -103,6 +110,7 @@ impl Planner {
             pool: pool.clone(),
             shares_fetches,
             streams: BTreeMap::new(),
+            channels: BTreeMap::new(),
             routes: BTreeMap::new(),
             counter: 0,
             batch_bytes: 0,
@@ -129,8 +137,7 @@ impl Planner {
         let id = self.count();
         let mut stream = Stream::new(target, position, &self.pool, news, now);
         // A request can name a partition only once, so a second feed of it takes another channel.
-        let twins = self.streams.values().filter(|other| other.target.partition == stream.target.partition);
-        let taken: BTreeSet<u64> = twins.map(|twin| twin.channel).collect();
+        let taken = self.channels.entry(stream.target.partition.clone()).or_default();
         let mut channels = match traffic {
             Traffic::Usual => 0..,
             Traffic::Rare => FIRST_RARE_CHANNEL..,
@@ -141,13 +148,20 @@ impl Planner {
         };
         let shared = channels.find(|channel| !taken.contains(channel)).filter(|_| self.shares_fetches);
         stream.channel = shared.unwrap_or(id);
+        taken.insert(stream.channel);
         self.streams.insert(id, stream);
         self.has_newcomers = true;
         id
     }
 
     pub(super) fn close(&mut self, id: u64) {
-        self.streams.remove(&id);
+        let Some(Stream { target, channel, .. }) = self.streams.remove(&id) else { return };
+        if let Entry::Occupied(mut taken) = self.channels.entry(target.partition) {
+            taken.get_mut().remove(&channel);
+            if taken.get().is_empty() {
+                taken.remove();
+            }
+        }
     }
 
     pub(super) fn stream(&mut self, id: u64) -> Option<&mut Stream> {
@@ -216,7 +230,8 @@ impl Planner {
         // Polls can stay out for long, so all together reserve only a quarter of the pool.
         let (capacity, poll_bytes) = (self.pool.capacity(), self.pool.capacity() / 8 / routes.len().max(1));
         for ((route, kind), turns) in requests {
-            let wanted = self.settings.fetch_max_bytes.min(share.saturating_mul(turns.len()));
+            let limit = if self.batch_bytes == 0 { FIRST_FETCH_BYTES } else { usize::MAX };
+            let wanted = self.settings.fetch_max_bytes.min(share.saturating_mul(turns.len())).min(limit);
             let (least, most) = match kind {
                 Kind::Validate | Kind::Bounds => (0, 0),
                 Kind::LongPoll | Kind::BriefPoll => (1, wanted.min(poll_bytes).min(share)),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use klamm_client::admin::{Access, require};
 use klamm_client::cluster::{Cluster, Topic};
 use klamm_client::config::OffsetReset;
@@ -33,12 +34,13 @@ pub(super) async fn prepare(
     for warning in warnings {
         tracing::warn!(group, "{warning}");
     }
-    let mut destinations = Vec::new();
-    for side in topics.all() {
-        require(cluster, side, if read.contains(&side) { &[Access::Read, Access::Write] } else { &[Access::Write] })
-            .await?;
-        destinations.push(producer.topic(side).await?);
-    }
+    let look_up = async |side| {
+        let needed: &[_] = if read.contains(&side) { &[Access::Read, Access::Write] } else { &[Access::Write] };
+        let (allowed, destination) = tokio::join!(biased; require(cluster, side, needed), producer.topic(side));
+        allowed.and(destination)
+    };
+    let looking: Vec<_> = topics.all().map(look_up).collect();
+    let destinations = join_all(looking).await.into_iter().collect::<Result<_, _>>()?;
     if cluster.settings().offset_reset == OffsetReset::Latest {
         let partitions: Vec<_> = (0..first_added).map(|number| TopicPartition::new(name.clone(), number)).collect();
         if group::committed_offsets(cluster, group, &partitions).await?.iter().any(Option::is_some) {
