@@ -10,6 +10,7 @@ use super::attempts::{Attempts, Until};
 use super::feed::Feed;
 use super::gate::Gate;
 use super::reader::Reader;
+use super::warmer::Warmer;
 use crate::fault::Fault;
 use crate::holds::Closed;
 use crate::input::Input;
@@ -20,8 +21,9 @@ use crate::steps::{Halfway, Reached, Runner};
 
 pub(super) async fn run(feed: &Feed<'_>, reader: &mut Reader<'_>) -> Result<Infallible, Closed> {
     let mut attempts = Attempts::new(feed, 1);
+    let mut warmer = Warmer::default();
     loop {
-        match poll_fn(|cx| Poll::Ready(sprint(feed, reader, &mut attempts.runner, cx))).await {
+        match poll_fn(|cx| Poll::Ready(sprint(feed, reader, &mut attempts.runner, &mut warmer, cx))).await {
             Some((input, halfway)) => settle(feed, reader, &mut attempts, input, Some(halfway)).await?,
             None => Box::pin(step(feed, reader, &mut attempts)).await?,
         }
@@ -35,10 +37,12 @@ fn sprint(
     feed: &Feed<'_>,
     reader: &mut Reader<'_>,
     runner: &mut Runner<'_>,
+    warmer: &mut Warmer,
     cx: &mut Context<'_>,
 ) -> Option<(Input, Halfway)> {
     let mut clock = Clock::default();
     while Gate::is_open(feed) {
+        feed.settler.stores.inspect(|stores| warmer.keep_ahead(stores, reader));
         let (open, slot) = reader.try_next_slot()?;
         feed.settler.reach(slot.offset);
         if feed.settler.keys.is_some_and(|keys| keys.is_blocked(open.key(&slot))) {

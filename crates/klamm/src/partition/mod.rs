@@ -32,6 +32,7 @@ mod suspects;
 mod tables;
 mod turns;
 mod view;
+mod warmer;
 
 use std::sync::Arc;
 

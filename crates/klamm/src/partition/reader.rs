@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use klamm_client::batch::{Cursor, RawBatch, Slot};
+use klamm_client::batch::{Batch, Cursor, RawBatch, Slot};
 use klamm_client::budget::Lease;
 use klamm_client::error::Error;
 use klamm_client::fetch::Event;
@@ -34,7 +34,7 @@ const CORRUPT_BACKOFF: Duration = Duration::from_secs(5);
 
 pub(super) enum Read {
     Record(Input),
-    /// The position has moved over offsets that hold nothing for the pipeline.
+    /// The position has moved over offsets that hold nothing for the pipeline, or a batch has been opened.
     Passed,
     /// The feed is held, and others need its memory: call [`Reader::give_back`].
     Wanted,
@@ -142,7 +142,12 @@ impl<'a> Reader<'a> {
         Some((open, slot))
     }
 
-    /// The next record, or `None` if only the position has moved. It is safe to cancel.
+    /// The open batch, and how far it has been read.
+    pub fn ahead(&self) -> Option<(&Batch, Cursor)> {
+        self.open.as_ref().filter(|_| self.is_plain).map(|open| (&open.shared.batch, open.cursor))
+    }
+
+    /// The next record, or `None` for [`Read::Passed`]. It is safe to cancel.
     pub async fn next(&mut self) -> Result<Option<Input>, Closed> {
         loop {
             match self.next_or_wanted(true).await? {
@@ -237,7 +242,10 @@ impl<'a> Reader<'a> {
             feed.context.budget.opened().room().await;
         }
         match self.batches.take() {
-            Some(Event::Batch(batch)) => self.open(&batch),
+            Some(Event::Batch(batch)) => {
+                self.open(&batch);
+                return Ok(Some(Read::Passed));
+            }
             Some(Event::Advanced(to)) => {
                 feed.view.outbox.note_epoch(self.position, to.epoch);
                 self.position = self.position.max(to.offset);

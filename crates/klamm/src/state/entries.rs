@@ -14,6 +14,8 @@ pub(crate) const NEVER: i64 = i64::MAX;
 
 /// Slots come in chunks, so that growing never copies them all, or leaves half of them spare.
 const CHUNK: usize = 4096;
+/// So many keys are [warmed](Entries::warm) at once.
+pub(crate) const WARMED_KEYS: usize = 32;
 /// About what a key costs in the index, and a timer in its tree.
 const INDEX_BYTES: usize = 15;
 const TIMER_BYTES: usize = 28;
@@ -120,6 +122,16 @@ impl<V> Entries<V> {
     #[inline]
     pub fn get(&self, hash: u32, key: &[u8]) -> Option<&Entry<V>> {
         self.find(hash, key).map(|number| &self.slot(number).entry).filter(|entry| !entry.is_empty())
+    }
+
+    /// Reads what a lookup of each key would, and changes nothing. The loops are short, so that their loads overlap.
+    pub fn warm(&self, keys: &[&[u8]]) {
+        let hashes: SmallVec<[u32; WARMED_KEYS]> = keys.iter().map(|key| self.hash(key)).collect();
+        let find = |hash: &u32| self.index.find(spread(*hash), |(_, other)| other == hash);
+        let numbers: SmallVec<[u32; WARMED_KEYS]> = hashes.iter().filter_map(find).map(|(number, _)| *number).collect();
+        for slot in numbers.iter().map(|number| self.slot(*number)) {
+            std::hint::black_box((slot.key.len(), slot.entry.wake, slot.is_dirty));
+        }
     }
 
     /// The entries with this hash, in no order.

@@ -22,7 +22,7 @@ mod windows;
 
 pub use self::access::{Moment, State};
 pub(crate) use self::changes::{AnyChanges, Changes, Open, Settled};
-pub(crate) use self::entries::{Entry, Key, NEVER};
+pub(crate) use self::entries::{Entry, Key, NEVER, WARMED_KEYS};
 pub(crate) use self::memory::{Memory, Share};
 pub(crate) use self::own::Own;
 pub use self::reading::StoreReader;

@@ -22,6 +22,8 @@ use crate::setback::Setback;
 const DUMP_BYTES: usize = 1 << 20;
 /// About what it takes to remember that a key's value does not fit.
 const UNFIT_BYTES: usize = 256;
+/// A core's own cache holds about this many keys of each of its partitions.
+const CACHED_KEYS: usize = 1024;
 
 pub(crate) struct Shard<V> {
     pub(super) head: Head,
@@ -64,6 +66,11 @@ impl Head {
 
     pub fn bytes(&self) -> usize {
         self.bytes.get()
+    }
+
+    /// Whether it goes by the records' own keys, and has too many of them to stay in a cache.
+    pub fn gains_by_warming(&self) -> bool {
+        self.rules.kind == Kind::Value && self.keys() > CACHED_KEYS
     }
 
     /// Whether this entry has lain unchanged for too long, by the partition's clock or as a record of this `time` sees it.

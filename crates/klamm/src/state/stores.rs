@@ -17,6 +17,9 @@ pub(crate) trait AnyShard: Restoring + Saving + Timing + Any + Send + Sync {
 
     /// Room for the changes of one runner, whose feed belongs to the source topic with this index.
     fn changes(self: Arc<Self>, source: usize) -> Arc<dyn AnyChanges>;
+
+    /// These keys will be asked for next.
+    fn warm(&self, keys: &[&[u8]]);
 }
 
 impl<V: Send + 'static> AnyShard for Shard<V> {
@@ -26,6 +29,10 @@ impl<V: Send + 'static> AnyShard for Shard<V> {
 
     fn changes(self: Arc<Self>, source: usize) -> Arc<dyn AnyChanges> {
         Arc::new(Changes::new(self, source))
+    }
+
+    fn warm(&self, keys: &[&[u8]]) {
+        self.inner.lock().entries.warm(keys);
     }
 }
 
