@@ -117,13 +117,17 @@ impl Env {
         if self.is_simulated() { 1 } else { *CORES }
     }
 
-    /// Runs work that would keep the I/O thread too long. Its panic is the caller's.
-    pub(crate) async fn compute(&self, work: impl FnOnce() + Send + 'static) {
+    /// Starts work on a thread of a pool, so that the caller's own goes on. Its panic is the caller's.
+    pub fn compute<T, W>(&self, work: W) -> impl Future<Output = T> + use<T, W>
+    where
+        T: Send + 'static,
+        W: FnOnce() -> T + Send + 'static,
+    {
         if self.is_simulated() {
-            work();
-        } else if let Err(error) = COMPUTE.spawn_blocking(work).await {
-            std::panic::resume_unwind(error.into_panic());
+            return std::future::ready(work()).left_future();
         }
+        let joined = COMPUTE.spawn_blocking(work);
+        joined.map(|joined| joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))).right_future()
     }
 
     /// The wall clock, in milliseconds since 1970.

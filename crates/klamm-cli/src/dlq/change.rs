@@ -13,7 +13,7 @@ use super::listing::remark_on;
 use crate::exit::Exit;
 use crate::payload::Payloads;
 use crate::select::{Review, UNPROTECTED, cautions, uncertain};
-use crate::term::{Out, confirm, letters, login_name, progress, say, spinner};
+use crate::term::{Out, advance, confirm, letters, login_name, progress, say, spinner};
 
 #[derive(clap::Args)]
 pub struct Consent {
@@ -103,7 +103,7 @@ impl JobConsent {
 /// As [`Review::read`], with a progress bar.
 pub async fn plan(dlq: &Dlq, job: &Job, payloads: Option<&mut Payloads>) -> Result<Review> {
     let bar = progress("Reading", dlq.offsets());
-    Review::read(dlq, job, payloads, |_, position| bar.set_position(position)).await
+    Review::read(dlq, job, payloads, |_, position| advance(&bar, position)).await
 }
 
 fn remark_on_plan(tally: &Tally, job: &Job, out: &mut Out) -> Result<()> {

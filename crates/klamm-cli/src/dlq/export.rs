@@ -11,7 +11,7 @@ use super::context::Context;
 use super::listing::Listing;
 use crate::args::{Filters, Target};
 use crate::file::{Detail, Line, history};
-use crate::term::{json_line, letters, progress};
+use crate::term::{advance, json_line, letters, progress};
 
 /// Write letters as JSON Lines, to keep or to repair
 #[derive(clap::Args)]
@@ -72,7 +72,7 @@ impl Export {
                 }
             }
             total += page.len() as u64;
-            bar.iter().for_each(|bar| bar.set_position(listing.scan.position()));
+            bar.iter().for_each(|bar| advance(bar, listing.scan.position()));
         }
         drop(bar);
         file.iter_mut().try_for_each(Write::flush).context("cannot write the file")?;

@@ -12,7 +12,7 @@ use super::listing::Listing;
 use crate::args::{Filters, Target};
 use crate::file::{id, schema_id};
 use crate::select::blocked_in_all;
-use crate::term::{Column, Out, Table, age, count, escape, letters, progress, time};
+use crate::term::{Column, Out, Table, advance, age, count, escape, letters, progress, time};
 
 /// About a screenful. `--json` has them all.
 const SHOWN_GROUPS: usize = 20;
@@ -51,7 +51,7 @@ impl Summary {
                 *behind.entry(group).or_default() += key.block.followers();
             }
             states.iter_mut().filter(|(state, _)| *state == letter.state()).for_each(|(_, count)| *count += 1);
-            bar.set_position(listing.scan.position());
+            advance(&bar, listing.scan.position());
         }
         drop(bar);
         let behind: BTreeMap<_, _> =

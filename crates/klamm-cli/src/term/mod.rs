@@ -112,6 +112,14 @@ pub fn progress(doing: &'static str, total: u64) -> ProgressBar {
     bar(ProgressBar::new(total), "{msg} {wide_bar} {human_pos}/{human_len}, {eta} left", doing)
 }
 
+/// Moves a bar in steps, since each move reads the clock.
+pub fn advance(bar: &ProgressBar, position: u64) {
+    const STEP: u64 = 100;
+    if position >= bar.position() + STEP {
+        bar.set_position(position);
+    }
+}
+
 pub fn spinner(doing: &'static str) -> ProgressBar {
     bar(ProgressBar::no_length(), "{spinner} {msg}", doing)
 }

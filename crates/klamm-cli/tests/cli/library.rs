@@ -34,6 +34,27 @@ async fn a_program_reads_repairs_and_redrives() {
 }
 
 #[tokio::test]
+async fn letters_in_batches_of_any_size_come_in_order_with_their_own_facts() {
+    let desk = Desk::new(2).await;
+    let letter = |number| desk.letter(number, desk.negative(), Reason::Rejected, &format!("error {number}"));
+    let mut count = 0;
+    for size in [2, 1000, 1, 1, 1000, 30, 1000, 1000, 3] {
+        desk.post((count..count + size).map(letter)).await;
+        count += size;
+    }
+    let client = Client::connect(&desk.config()).await.unwrap();
+    let mut scan = client.open(Target::of(&desk.topic, &desk.group)).await.unwrap().scan(Filter::pending());
+    let mut next = [0, 1];
+    while let Some(letter) = scan.next().await.unwrap() {
+        let number = &mut next[letter.id().partition as usize];
+        assert_eq!(letter.facts().error, format!("error {number}"));
+        assert_eq!(letter.facts().origin.unwrap().offset, *number / 2);
+        *number += 2;
+    }
+    assert_eq!(next, [count + 1, count]);
+}
+
+#[tokio::test]
 async fn a_stopped_job_reports_what_it_wrote_and_its_preview_takes_the_rest() {
     let desk = Desk::new(1).await;
     desk.fill(0..5).await;

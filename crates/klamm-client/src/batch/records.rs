@@ -29,6 +29,13 @@ pub struct Cursor {
     least_delta: u32,
 }
 
+impl Cursor {
+    /// How many more records the batch declares.
+    pub fn left(&self) -> usize {
+        self.left as usize
+    }
+}
+
 /// Where one record lies in its [`Batch`].
 #[derive(Clone, Copy, Debug)]
 pub struct Slot {

@@ -9,6 +9,8 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use uuid::Uuid;
+
 pub(crate) use self::book::{Book, Key};
 use crate::client::{Client, Dlq, Extent};
 use crate::error::{Error, Result};
@@ -78,9 +80,9 @@ impl Ledger {
     }
 
     /// Whether the retry topic that a letter was written beside has since been deleted, and its entries with it.
-    pub fn is_lost_for(&self, letter: &Stamp<'_>) -> bool {
-        let now = self.topics.get(self.topic(letter.retry_topic.text())).map(|now| now.as_ref().map(|now| now.id));
-        letter.retry_topic_id().zip(now).is_some_and(|(then, now)| now != Some(then))
+    pub fn is_lost_for(&self, retry_topic: Option<&str>, id_then: Option<Uuid>) -> bool {
+        let now = self.topics.get(self.topic(retry_topic)).map(|now| now.as_ref().map(|now| now.id));
+        id_then.zip(now).is_some_and(|(then, now)| now != Some(then))
     }
 
     pub async fn load(&mut self, topic: String) -> Result<()> {

@@ -2,7 +2,12 @@
 
 use std::borrow::Cow;
 
-use crate::format::{LetterId, Origin};
+use klamm_client::batch::RecordRef;
+
+use crate::format::{LetterId, Origin, Stamp};
+
+/// The reason of a letter that gives none.
+pub(super) const UNKNOWN: &str = "unknown";
 
 /// Who wrote a dead letter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -78,5 +83,31 @@ impl Facts<'_> {
     /// The message, or the error's type where the message was redacted.
     pub fn message(&self) -> &str {
         if self.error.is_empty() { self.error_type.unwrap_or_default() } else { &self.error }
+    }
+}
+
+impl<'a> Facts<'a> {
+    /// Of a letter in klamm's format.
+    pub(super) fn stamped(record: RecordRef<'a>, stamp: &Stamp<'a>) -> Self {
+        Self {
+            format: Format::Klamm,
+            origin: stamp.origin(),
+            group: stamp.group.text(),
+            retry_topic: stamp.retry_topic.text(),
+            reason: stamp.reason.text().unwrap_or(UNKNOWN),
+            error: stamp
+                .error
+                .text()
+                .map_or_else(|| String::from_utf8_lossy(stamp.error.0.unwrap_or_default()), Into::into),
+            error_type: stamp.error_type.text(),
+            trace: stamp.trace.text(),
+            schema_id: stamp.schema_id.text(),
+            first_failure: stamp.first_failure.time(),
+            attempts: stamp.attempts.parse(),
+            redrives: stamp.redrives(),
+            previous: stamp.previous(),
+            edited: stamp.is_edited(),
+            is_undated: record.timestamp < 0,
+        }
     }
 }

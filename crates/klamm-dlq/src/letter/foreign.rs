@@ -8,10 +8,9 @@ use std::borrow::Cow;
 use klamm_client::batch::Headers;
 use uuid::Uuid;
 
-use super::facts::{Facts, Format};
+use super::facts::{Facts, Format, UNKNOWN};
 use crate::format::{Origin, Reason, name};
 
-pub(super) const UNKNOWN: &str = "unknown";
 const FAILED: &str = "failed";
 
 /// How the names start of the headers that a failure, or a redrive, adds.

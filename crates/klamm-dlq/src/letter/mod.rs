@@ -3,15 +3,17 @@
 mod facts;
 mod foreign;
 mod located;
+mod studied;
 
 use std::fmt;
 
 use klamm_client::batch::{HeaderBuf, RecordRef};
 
 pub use self::facts::{Facts, Format};
-pub(crate) use self::located::Located;
+use self::located::Located;
+pub(crate) use self::studied::Studied;
 use crate::format::{LetterId, Stamp, original_headers};
-use crate::reader::Stored;
+use crate::reader::{Note, Stored};
 use crate::state::State;
 
 /// A dead letter and its state. It shares memory with the letters that were stored beside it.
@@ -20,12 +22,12 @@ pub struct Letter {
     pub(crate) stored: Stored,
     pub(crate) id: LetterId,
     pub(crate) state: State,
-    pub(crate) located: Option<Located>,
+    pub(crate) studied: Option<Note<Studied>>,
 }
 
 impl Letter {
     pub(crate) fn new(stored: Stored, id: LetterId, state: State) -> Self {
-        Self { stored, id, state, located: None }
+        Self { stored, id, state, studied: None }
     }
 
     /// Its place.
@@ -66,18 +68,18 @@ impl Letter {
 
     /// Reads its headers.
     pub fn facts(&self) -> Facts<'_> {
-        let record = self.record();
-        match &self.located {
-            Some(located) => located.facts(record.headers.encoded()),
-            None => Facts::read(record, &Stamp::read(record.headers)),
-        }
+        Facts::of(self.record(), self.located())
+    }
+
+    fn located(&self) -> Option<&Located> {
+        self.studied.as_ref()?.located.as_ref()
     }
 
     /// The headers that the record had before it failed.
     #[doc(hidden)]
     pub fn original_headers(&self) -> HeaderBuf {
         let (stored, mut original) = (self.record().headers, HeaderBuf::default());
-        if self.located.is_some() || Stamp::read(stored).is_ours() {
+        if self.located().is_some() || Stamp::read(stored).is_ours() {
             original_headers(stored, &mut original);
         } else {
             let format = foreign::read(stored).format;
@@ -96,7 +98,8 @@ impl Letter {
 
     /// A copy that keeps no other letter in memory.
     pub fn detached(&self) -> Self {
-        Self { stored: self.stored.detached(), located: self.located.clone(), ..*self }
+        let studied = self.studied.as_deref().cloned().map(Note::single);
+        Self { stored: self.stored.detached(), studied, ..*self }
     }
 }
 
@@ -115,25 +118,15 @@ impl<'a> Facts<'a> {
             let is_undated = record.timestamp < 0 || (keeps_time && !record.append_time);
             return Self { redrives: facts.redrives.max(stamp.redrives()), is_undated, ..facts };
         }
-        Self {
-            format: Format::Klamm,
-            origin: stamp.origin(),
-            group: stamp.group.text(),
-            retry_topic: stamp.retry_topic.text(),
-            reason: stamp.reason.text().unwrap_or(foreign::UNKNOWN),
-            error: stamp
-                .error
-                .text()
-                .map_or_else(|| String::from_utf8_lossy(stamp.error.0.unwrap_or_default()), Into::into),
-            error_type: stamp.error_type.text(),
-            trace: stamp.trace.text(),
-            schema_id: stamp.schema_id.text(),
-            first_failure: stamp.first_failure.time(),
-            attempts: stamp.attempts.parse(),
-            redrives: stamp.redrives(),
-            previous: stamp.previous(),
-            edited: stamp.is_edited(),
-            is_undated: record.timestamp < 0,
+        Self::stamped(record, stamp)
+    }
+
+    /// From the headers where `located` has not read them already.
+    #[inline]
+    pub(crate) fn of(record: RecordRef<'a>, located: Option<&'a Located>) -> Self {
+        match located {
+            Some(located) => located.facts(record.headers.encoded()),
+            None => Self::read(record, &Stamp::read(record.headers)),
         }
     }
 }

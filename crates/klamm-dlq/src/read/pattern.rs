@@ -15,21 +15,30 @@ const HEX_ID_LENGTH: usize = 8;
 /// Replaces `pattern` with `error`, in which each id, number and address has become `#`.
 pub(super) fn fold(error: &str, pattern: &mut String) {
     pattern.clear();
-    let in_word = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'@');
-    let mut rest = error;
-    while !rest.is_empty() && pattern.len() < MAX_BYTES {
-        let is_word = in_word(&rest.as_bytes()[0]);
-        let piece;
-        (piece, rest) = rest.split_at(rest.bytes().position(|byte| in_word(&byte) != is_word).unwrap_or(rest.len()));
-        if !is_word || !varies(piece) {
-            pattern.push_str(&piece[..piece.floor_char_boundary(MAX_BYTES)]);
-        } else if pattern.ends_with("#.") || pattern.ends_with("#:") || pattern.ends_with("#,") {
+    let in_word = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'@');
+    // What stays is copied in long runs.
+    let mut copied = 0;
+    let mut at = 0;
+    while at < error.len() && pattern.len() + at - copied < MAX_BYTES {
+        let rest = &error[at..];
+        let is_word = in_word(rest.as_bytes()[0]);
+        let piece = &rest[..rest.bytes().position(|byte| in_word(byte) != is_word).unwrap_or(rest.len())];
+        if is_word && varies(piece) {
+            pattern.push_str(&error[copied..at]);
+            copied = at + piece.len();
             // One mark stands for all of 1.5, 10.0.0.1:9092 or 12:30:05.
-            pattern.pop();
-        } else {
-            pattern.push('#');
+            if let [.., b'#', b'.' | b':' | b','] = pattern.as_bytes() {
+                pattern.pop();
+            } else {
+                pattern.push('#');
+            }
+        } else if piece.len() > MAX_BYTES {
+            at += piece.floor_char_boundary(MAX_BYTES);
+            break;
         }
+        at += piece.len();
     }
+    pattern.push_str(&error[copied..at]);
 }
 
 fn varies(word: &str) -> bool {
@@ -60,5 +69,7 @@ mod tests {
         }
         fold(&"aé".repeat(10_000), &mut pattern);
         assert!(pattern.len() <= 2 * MAX_BYTES);
+        fold(&format!("7 {}", "é".repeat(10_000)), &mut pattern);
+        assert_eq!(pattern, format!("# {}", "é".repeat(149)));
     }
 }

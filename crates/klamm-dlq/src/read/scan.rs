@@ -7,10 +7,10 @@ use klamm_client::admin::{self, At};
 use super::Filter;
 use crate::client::Dlq;
 use crate::error::{Error, Result};
-use crate::format::{LetterId, Stamp};
+use crate::format::LetterId;
 use crate::ledger::{Key, Ledger};
-use crate::letter::{Facts, Letter, Located};
-use crate::reader::{Order, Reader};
+use crate::letter::{Facts, Letter, Studied};
+use crate::reader::{Note, Order, Reader};
 use crate::state::State;
 
 /// Records that a scan did not give out, for a reason other than its filter.
@@ -45,7 +45,7 @@ pub struct Scan {
     pub(crate) last: Gist,
     filter: Filter,
     order: Order,
-    reader: Option<Reader>,
+    reader: Option<Reader<Studied>>,
     /// Whether the ledger has seen the whole DLQ, and so can tell queued from failed again.
     followed: bool,
     /// Whether [`Passed::expired`] is worth reading a ledger for.
@@ -58,6 +58,8 @@ pub struct Scan {
     uncertain: u64,
     passed: Passed,
     scratch: String,
+    /// The last letter that no other thread had studied.
+    studied: Option<Note<Studied>>,
 }
 
 impl Dlq {
@@ -74,7 +76,7 @@ impl Dlq {
 
     /// A scan that starts at the end: it gives only what [`Scan::extend`] finds.
     pub fn tail(&self, filter: Filter) -> Scan {
-        let nothing = Reader::new(&self.client, self.extent.after(&self.extent), Order::Any);
+        let nothing = Reader::studying(&self.client, self.extent.after(&self.extent), Order::Any, Studied::of);
         Scan { reader: Some(nothing), followed: true, counts_expired: false, ..self.scan(filter) }
     }
 
@@ -95,6 +97,7 @@ impl Dlq {
             uncertain: 0,
             passed,
             scratch: String::new(),
+            studied: None,
         }
     }
 }
@@ -111,7 +114,7 @@ impl Scan {
                 Some(reader) => reader,
                 None => self.reader.insert(self.narrowed().await?),
             };
-            let Some(stored) = reader.next().await? else { break };
+            let Some((stored, studied)) = reader.next_studied().await? else { break };
             let record = stored.record();
             let partition = stored.partition as usize;
             self.latest.resize(self.latest.len().max(partition + 1), i64::MIN);
@@ -119,8 +122,12 @@ impl Scan {
             if !self.filter.admits_record(stored.partition, record) {
                 continue;
             }
-            let stamp = Stamp::read(record.headers);
-            let facts = Facts::read(record, &stamp);
+            let studied = studied.unwrap_or_else(|| {
+                let studied = Note::single(Studied::of(record, self.studied.as_deref()));
+                self.studied.insert(studied).clone()
+            });
+            let Studied { ref located, is_readable, retry_topic_id } = *studied;
+            let facts = Facts::of(record, located.as_ref());
             let is_too_old = self.filter.is_too_old(record.timestamp);
             if is_too_old && !facts.is_undated {
                 continue;
@@ -157,14 +164,16 @@ impl Scan {
             if self.ledger.book.claim(key) {
                 self.given += 1;
                 self.last.is_undated = facts.is_undated;
-                self.last.is_uncertain = state == State::Pending && self.ledger.is_lost_for(&stamp);
+                self.last.is_uncertain =
+                    state == State::Pending && self.ledger.is_lost_for(facts.retry_topic, retry_topic_id);
                 self.uncertain += u64::from(self.last.is_uncertain);
-                (self.last.is_readable, self.last.redrives) = (stamp.action().is_ok(), facts.redrives);
+                self.last.is_readable = is_readable;
+                self.last.redrives = facts.redrives;
                 if self.last.retry_topic.as_deref() != facts.retry_topic {
                     self.last.retry_topic = facts.retry_topic.map(Into::into);
                 }
-                let located = Located::new(facts, record.headers.encoded());
-                return Ok(Some((Letter { stored, id, state, located }, key)));
+
+                return Ok(Some((Letter { stored, id, state, studied: Some(studied) }, key)));
             }
             self.passed.duplicates += 1;
         }
@@ -175,7 +184,7 @@ impl Scan {
     }
 
     /// Starts and ends each partition where the filter allows.
-    async fn narrowed(&self) -> Result<Reader> {
+    async fn narrowed(&self) -> Result<Reader<Studied>> {
         let mut extent = self.dlq.extent.clone();
         if let Some(since) = self.filter.since
             && !self.starts_undated().await?
@@ -192,13 +201,13 @@ impl Scan {
             let start = if keeps_starts { range.start } else { range.start.max(first) };
             *range = start..range.end.min(last.saturating_add(1));
         }
-        Ok(Reader::new(&self.dlq.client, extent, self.order))
+        Ok(Reader::studying(&self.dlq.client, extent, self.order, Studied::of))
     }
 
     /// Where letters are undated, those before `since` must be read too, to be counted.
     async fn starts_undated(&self) -> Result<bool> {
         let first = Reader::new(&self.dlq.client, self.dlq.extent.clone(), Order::Any).next().await?;
-        Ok(first.is_some_and(|first| Facts::read(first.record(), &Stamp::read(first.record().headers)).is_undated))
+        Ok(first.is_some_and(|first| Facts::of(first.record(), None).is_undated))
     }
 
     fn is_meant(&self, facts: &Facts<'_>) -> bool {
@@ -227,7 +236,7 @@ impl Scan {
         }
         let new = now.after(&self.dlq.extent);
         let changed = self.ledger.catch_up().await?;
-        self.reader = Some(Reader::new(&self.dlq.client, new, self.order));
+        self.reader = Some(Reader::studying(&self.dlq.client, new, self.order, Studied::of));
         self.dlq.extent = now;
         Ok(changed)
     }

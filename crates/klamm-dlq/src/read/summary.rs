@@ -42,6 +42,8 @@ pub struct Summary {
     groups: Vec<ErrorGroup>,
     pattern: String,
     name: String,
+    /// The place of the last letter's group.
+    last: usize,
 }
 
 impl Summary {
@@ -49,14 +51,31 @@ impl Summary {
     pub fn add(&mut self, letter: &Letter) -> usize {
         let (facts, time) = (letter.facts(), letter.record().timestamp);
         fold(facts.message(), &mut self.pattern);
-        let (mut reason, mut pattern, mut schema_id) = (cut(facts.reason), &*self.pattern, facts.schema_id.map(cut));
+        let kind = (cut(facts.reason), &*self.pattern, facts.schema_id.map(cut));
+        let is_alike = |last: &ErrorGroup| (&*last.reason, &*last.pattern, last.schema_id.as_deref()) == kind;
+        // Letters of one kind come in runs.
+        if !self.groups.get(self.last).is_some_and(is_alike) {
+            self.last = self.find(letter, kind.0, kind.2);
+        }
+        let index = self.last;
+        let group = &mut self.groups[index];
+        (group.count, group.last_seen) = (group.count + 1, group.last_seen.max(time));
+        if (time, letter.id()) <= (group.first_seen, group.example) {
+            (group.first_seen, group.example, group.example_error) = (time, letter.id(), cut(facts.message()).into());
+        }
+        index
+    }
+
+    /// The place of the group with this reason and schema id, and `self.pattern`. A new one has no letters yet.
+    fn find(&mut self, letter: &Letter, mut reason: &str, mut schema_id: Option<&str>) -> usize {
+        let mut pattern = &*self.pattern;
         self.name.clear();
         self.name.extend([reason, "\0", schema_id.unwrap_or_default(), "\0", pattern]);
         if self.groups.len() >= MAX_GROUPS && !self.index.contains_key(&self.name) {
             (reason, pattern, schema_id) = ("any", "(errors of too many other kinds to list)", None);
             self.name.clear();
         }
-        let index = self.index.get(&self.name).copied().unwrap_or_else(|| {
+        self.index.get(&self.name).copied().unwrap_or_else(|| {
             self.index.insert(self.name.clone(), self.groups.len());
             self.groups.push(ErrorGroup {
                 reason: reason.to_owned(),
@@ -64,18 +83,12 @@ impl Summary {
                 schema_id: schema_id.map(str::to_owned),
                 count: 0,
                 first_seen: i64::MAX,
-                last_seen: time,
+                last_seen: letter.timestamp(),
                 example: letter.id(),
                 example_error: String::new(),
             });
             self.groups.len() - 1
-        });
-        let group = &mut self.groups[index];
-        (group.count, group.last_seen) = (group.count + 1, group.last_seen.max(time));
-        if (time, letter.id()) <= (group.first_seen, group.example) {
-            (group.first_seen, group.example, group.example_error) = (time, letter.id(), cut(facts.message()).into());
-        }
-        index
+        })
     }
 
     /// The groups so far, in the order in which they were found.

@@ -5,17 +5,23 @@
 //! between batches, which lets the fetcher take back what is buffered. It never waits for room to decompress, since
 //! those who fill that pool may be waiting for it.
 
+mod ahead;
+mod note;
+mod open;
+
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use klamm_client::batch::{Batch, Cursor, RecordRef, Slot};
-use klamm_client::budget::Lease;
+use klamm_client::batch::{Batch, RecordRef, Slot};
 use klamm_client::error::{Error as KafkaError, ErrorKind};
 use klamm_client::fetch::{Event, Feed};
 use klamm_client::partition::{Position, TopicPartition};
 
+use self::ahead::{Ahead, Item};
+pub(crate) use self::note::Note;
+use self::open::{OpenBatch, Study};
 use crate::client::{Client, Extent};
 use crate::error::{Error, Result};
 
@@ -58,12 +64,14 @@ pub(crate) enum Order {
     Any,
 }
 
-pub(crate) struct Reader {
+/// A record may come with a note `N` that was made of it on another thread.
+pub(crate) struct Reader<N = ()> {
+    study: Study<N>,
     client: Client,
     extent: Extent,
     order: Order,
     unopened: VecDeque<usize>,
-    partitions: Vec<Option<PartitionReader>>,
+    partitions: Vec<Option<PartitionReader<N>>>,
     /// Partitions whose next record is not yet known.
     due: Vec<usize>,
     /// The timestamp of every other partition's next record.
@@ -72,24 +80,18 @@ pub(crate) struct Reader {
     pub lost: u64,
 }
 
-struct PartitionReader {
+struct PartitionReader<N> {
     feed: Feed,
-    open: Option<OpenBatch>,
-    head: Option<Stored>,
+    ahead: Ahead<N>,
+    open: Option<OpenBatch<N>>,
+    head: Option<(Stored, Option<Note<N>>)>,
 }
 
-struct OpenBatch {
-    batch: Arc<Batch>,
-    cursor: Cursor,
-    next_offset: i64,
-    _lease: Lease,
-}
-
-impl PartitionReader {
+impl<N: Send + Sync + 'static> PartitionReader<N> {
     /// Cancel-safe.
-    async fn next_event(&mut self, is_shared: bool) -> Event {
-        if !is_shared {
-            return self.feed.next().await;
+    async fn next_item(&mut self, client: &Client) -> Item<N> {
+        if !client.is_shared {
+            return self.ahead.next(&mut self.feed, client).await;
         }
         let control = self.feed.control();
         let event = match self.feed.try_next() {
@@ -100,13 +102,25 @@ impl PartitionReader {
             }
         };
         control.set_reason(UNATTENDED, true);
-        event
+        Item::Event(event)
     }
 }
 
 impl Reader {
     pub fn new(client: &Client, extent: Extent, order: Order) -> Self {
+        Self::studying(client, extent, order, |_, _| ())
+    }
+
+    /// Cancel-safe.
+    pub async fn next(&mut self) -> Result<Option<Stored>> {
+        Ok(self.next_studied().await?.map(|(stored, _)| stored))
+    }
+}
+
+impl<N: Send + Sync + 'static> Reader<N> {
+    pub fn studying(client: &Client, extent: Extent, order: Order, study: Study<N>) -> Self {
         Self {
+            study,
             client: client.clone(),
             unopened: (0..extent.ranges.len()).filter(|index| !extent.ranges[*index].is_empty()).collect(),
             partitions: extent.ranges.iter().map(|_| None).collect(),
@@ -124,7 +138,7 @@ impl Reader {
     }
 
     /// Cancel-safe.
-    pub async fn next(&mut self) -> Result<Option<Stored>> {
+    pub async fn next_studied(&mut self) -> Result<Option<(Stored, Option<Note<N>>)>> {
         loop {
             self.open_partitions();
             let Some(&index) = self.due.last() else { break };
@@ -139,7 +153,8 @@ impl Reader {
         Ok(self.partitions[index].as_mut().and_then(|partition| partition.head.take()))
     }
 
-    /// Takes back the record last given, and frees its batch, for a caller who must first read something else.
+    /// Takes back the record last given, and frees its batch, for a caller on a pipeline's budget who must first read
+    /// something else.
     pub fn put_back(&mut self, stored: Stored) {
         let index = stored.partition as usize;
         self.extent.ranges[index].start = stored.offset();
@@ -156,7 +171,8 @@ impl Reader {
         {
             let name = TopicPartition::new(self.extent.topic.clone(), index as i32);
             let feed = self.client.fetcher.open_range(name, self.extent.id, self.extent.ranges[index].clone());
-            self.partitions[index] = Some(PartitionReader { feed, open: None, head: None });
+            self.partitions[index] =
+                Some(PartitionReader { feed, ahead: Ahead::new(self.study), open: None, head: None });
             self.due.push(index);
         }
     }
@@ -169,17 +185,17 @@ impl Reader {
         };
         let name = || TopicPartition::new(self.extent.topic.clone(), index as i32);
         while !range.is_empty() {
-            if let Some(OpenBatch { batch, cursor, next_offset, .. }) = &mut partition.open {
-                match batch.next(cursor).transpose().map_err(|error| error.about(name()))? {
-                    Some(slot) if range.contains(&slot.offset) => {
+            if let Some(open) = &mut partition.open {
+                match open.next().map_err(|error| error.about(name()))? {
+                    Some((slot, note)) if range.contains(&slot.offset) => {
                         range.start = slot.offset + 1;
-                        let head =
-                            partition.head.insert(Stored { partition: index as i32, batch: batch.clone(), slot });
-                        return Ok(Some(head.record().timestamp));
+                        partition.head =
+                            Some((Stored { partition: index as i32, batch: open.batch.clone(), slot }, note));
+                        return Ok(Some(open.batch.record(&slot).timestamp));
                     }
                     Some(_) => {}
                     None => {
-                        range.start = range.start.max(*next_offset);
+                        range.start = range.start.max(open.next_offset);
                         partition.open = None;
                     }
                 }
@@ -188,15 +204,17 @@ impl Reader {
             let advice = "`klamm doctor` shows whether a transaction hangs there";
             let stalled =
                 |_| KafkaError::new(ErrorKind::Network, format_args!("{} sends no records; {advice}", name()));
-            match tokio::time::timeout(STALL, partition.next_event(self.client.is_shared)).await.map_err(stalled)? {
+            let event = match tokio::time::timeout(STALL, partition.next_item(&self.client)).await.map_err(stalled)? {
+                Item::Opened(open) => {
+                    partition.open = Some(open.map_err(|error| error.about(name()))?);
+                    continue;
+                }
+                Item::Event(event) => event,
+            };
+            match event {
                 Event::Batch(raw) => {
-                    let batch = raw.open(self.client.batch_limit).map_err(|error| error.about(name()))?;
-                    partition.open = Some(OpenBatch {
-                        cursor: batch.cursor(),
-                        next_offset: raw.next_offset(),
-                        _lease: self.client.budget.opened().charge(batch.size()),
-                        batch: Arc::new(batch),
-                    });
+                    let open = OpenBatch::new(&raw, self.client.batch_limit, self.client.budget.opened());
+                    partition.open = Some(open.map_err(|error| error.about(name()))?);
                 }
                 Event::Advanced(position) => range.start = range.start.max(position.offset),
                 Event::Lost { to, .. } => {

@@ -1,0 +1,88 @@
+//! A decompressed batch, and what has been learnt of its records ahead of their turn.
+
+use std::iter::Enumerate;
+use std::sync::Arc;
+use std::vec::IntoIter;
+
+use klamm_client::batch::{Batch, Cursor, RawBatch, RecordRef, Slot};
+use klamm_client::budget::{Lease, Pool};
+use klamm_client::error::Result;
+
+use super::note::Note;
+
+/// Notes can be larger than their records, so a batch's further ones get none.
+const MOST_NOTES: usize = 8192;
+
+/// Makes a record's note. It is shown the note before, with which that may share memory.
+pub(crate) type Study<N> = fn(RecordRef<'_>, Option<&N>) -> N;
+
+pub(super) struct OpenBatch<N> {
+    pub batch: Arc<Batch>,
+    pub next_offset: i64,
+    /// The records before the cursor that have yet to be taken, each with the index of its note.
+    studied: Enumerate<IntoIter<Slot>>,
+    notes: Arc<Vec<N>>,
+    cursor: Cursor,
+    pub lease: Lease,
+}
+
+impl<N> OpenBatch<N> {
+    pub fn new(raw: &RawBatch, limit: usize, pool: &Pool) -> Result<Self> {
+        let batch = raw.open(limit)?;
+        Ok(Self {
+            next_offset: raw.next_offset(),
+            studied: Default::default(),
+            notes: Arc::default(),
+            cursor: batch.cursor(),
+            lease: pool.charge(batch.size()),
+            batch: Arc::new(batch),
+        })
+    }
+
+    /// It stops before a malformed record, which [`next`](Self::next) reports in its turn.
+    pub fn studied(mut self, study: Study<N>) -> Self {
+        let count = self.cursor.left().min(MOST_NOTES);
+        let mut slots = Vec::with_capacity(count);
+        let mut notes = Vec::with_capacity(count);
+        while notes.len() < MOST_NOTES
+            && let Some(slot) = self.batch.next_whole(&mut self.cursor)
+        {
+            notes.push(study(self.batch.record(&slot), notes.last()));
+            slots.push(slot);
+        }
+        self.lease.grow(size_of_val(&*slots) + size_of_val(&*notes));
+        Self { studied: slots.into_iter().enumerate(), notes: Arc::new(notes), ..self }
+    }
+
+    #[inline]
+    pub fn next(&mut self) -> Result<Option<(Slot, Option<Note<N>>)>> {
+        match self.studied.next() {
+            Some((index, slot)) => Ok(Some((slot, Some(Note { all: self.notes.clone(), index })))),
+            None => Ok(self.batch.next(&mut self.cursor).transpose()?.map(|slot| (slot, None))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use klamm_client::batch::{BatchBuilder, Compression, Headers};
+    use klamm_client::budget::Budget;
+
+    use super::*;
+
+    #[test]
+    fn each_record_comes_once_with_its_own_note_or_past_the_limit_with_none() {
+        let count = MOST_NOTES as i64 + 3;
+        let mut builder = BatchBuilder::new();
+        (0..count).for_each(|time| builder.push(time, None, None, Headers::default()));
+        let budget = Budget::new(1 << 20);
+        let open = OpenBatch::new(&builder.finish(Compression::Lz4), usize::MAX, budget.opened()).unwrap();
+        let mut open = open.studied(|record, _| record.timestamp);
+        assert!(budget.used() > open.batch.size() + MOST_NOTES * size_of::<Slot>());
+
+        let taken = Vec::from_iter(
+            std::iter::from_fn(|| open.next().unwrap()).map(|(slot, note)| (slot.offset, note.map(|it| *it))),
+        );
+        assert_eq!(taken, Vec::from_iter((0..count).map(|it| (it, (it < MOST_NOTES as i64).then_some(it)))));
+    }
+}
