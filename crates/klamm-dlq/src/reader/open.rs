@@ -50,7 +50,8 @@ impl<N> OpenBatch<N> {
             notes.push(study(self.batch.record(&slot), notes.last()));
             slots.push(slot);
         }
-        self.lease.grow(size_of_val(&*slots) + size_of_val(&*notes));
+        // By what was reserved, since a malformed batch may declare more records than it has.
+        self.lease.grow(count * (size_of::<Slot>() + size_of::<N>()));
         Self { studied: slots.into_iter().enumerate(), notes: Arc::new(notes), ..self }
     }
 
