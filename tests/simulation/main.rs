@@ -5,6 +5,7 @@
 
 mod balance;
 mod books;
+mod distance;
 mod downstream;
 mod faults;
 mod member;

@@ -12,6 +12,11 @@ impl<K: Ord, C> Idle<K, C> {
         Self(Mutex::default())
     }
 
+    /// Whether a connection has been put here under this key, even if all are in use now.
+    pub(super) fn knows(&self, key: &K) -> bool {
+        self.0.lock().contains_key(key)
+    }
+
     pub(super) fn take(&self, key: &K) -> Option<C> {
         self.0.lock().get_mut(key)?.pop()
     }

@@ -17,6 +17,11 @@ pub(crate) trait Engine: Send + Sync {
     /// Whether one fetch can name several partitions.
     fn shares_fetches(&self) -> bool;
 
+    /// Opens a first connection to a broker, for a fetch that is soon to come. A failure is left for that to meet.
+    fn connect(&self, _broker: i32) -> BoxFuture<'_, ()> {
+        Box::pin(std::future::ready(()))
+    }
+
     fn fetch<'a>(&'a self, fetch: &'a Fetch) -> BoxFuture<'a, Vec<Result<Fetched>>>;
 
     /// The nearest codec that the engine can write.

@@ -240,6 +240,17 @@ impl Engine for Native {
         true
     }
 
+    fn connect(&self, broker: i32) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            if let Ok(Address { host, port }) = self.cluster.address(broker)
+                && !self.idle.knows(&(host.clone(), port))
+                && let Ok(connection) = self.cluster.dial(&host, port).await
+            {
+                self.idle.put((host, port), connection);
+            }
+        })
+    }
+
     fn fetch<'a>(&'a self, fetch: &'a Fetch) -> BoxFuture<'a, Vec<Result<Fetched>>> {
         Box::pin(async move { self.try_fetch(fetch).await.unwrap_or_else(|error| vec![Err(error); fetch.reads.len()]) })
     }

@@ -12,6 +12,7 @@ mod route;
 mod shared;
 mod stream;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -27,14 +28,16 @@ use self::queue::Item;
 use self::shared::Shared;
 use crate::batch;
 use crate::budget::Budget;
-use crate::cluster::Cluster;
-use crate::engine::{self, Target};
+use crate::cluster::{Cluster, Purpose};
+use crate::engine::{self, Engine, Target};
 use crate::error::Result;
 use crate::partition::{Position, TopicPartition};
 
 /// Opens feeds. Its task ends when it and every feed are dropped.
 #[derive(Clone)]
 pub struct Fetcher {
+    cluster: Cluster,
+    engine: Arc<dyn Engine>,
     shared: Arc<Shared>,
     _alive: Arc<oneshot::Sender<()>>,
 }
@@ -46,8 +49,23 @@ impl Fetcher {
         let planner = Planner::new(cluster.env(), cluster.settings(), budget.fetched(), engine.shares_fetches());
         let shared = Arc::new(Shared { planner: Mutex::new(planner), replan: Notify::new() });
         let (alive, gone) = oneshot::channel();
-        cluster.env().spawn_io(driver::run(cluster.clone(), engine, shared.clone(), gone));
-        Ok(Self { shared, _alive: Arc::new(alive) })
+        cluster.env().spawn_io(driver::run(cluster.clone(), engine.clone(), shared.clone(), gone));
+        Ok(Self { cluster: cluster.clone(), engine, shared, _alive: Arc::new(alive) })
+    }
+
+    /// Begins to connect to the leaders of these partitions, for their offsets and their records, while the caller
+    /// finds out where to start.
+    pub fn connect_ahead(&self, partitions: &[TopicPartition]) {
+        let leader = |it: &TopicPartition| {
+            Some(self.cluster.cached(&it.topic)?.partitions.get(usize::try_from(it.partition).ok()?)?.leader)
+        };
+        for broker in BTreeSet::from_iter(partitions.iter().filter_map(leader).filter(|broker| *broker >= 0)) {
+            let cluster = self.cluster.clone();
+            let engine = self.engine.clone();
+            self.cluster.env().spawn_io(async move {
+                drop(tokio::join!(biased; cluster.connection(broker, Purpose::Admin), engine.connect(broker)));
+            });
+        }
     }
 
     /// Starts to fetch a partition of the topic with this id. A nil id stands for whichever topic has the name now.

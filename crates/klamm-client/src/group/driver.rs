@@ -44,6 +44,9 @@ pub(super) fn spawn(cluster: &Cluster, rules: Rules) -> (Member, Events, oneshot
             .run(commands)
             .await;
     });
+    // The commits are read as soon as the member has joined. A failure is left for that to meet.
+    let reader = member.reader.clone();
+    env.spawn_io(async move { drop(reader.connection().await) });
     (member, Events(event_receiver), admission)
 }
 

@@ -1,5 +1,6 @@
 //! The topics that a group keeps beside a source topic: their names, their settings, and their creation.
 
+mod found;
 mod names;
 mod policy;
 mod retention;
@@ -11,6 +12,7 @@ use klamm_client::admin::{self, NewTopic};
 use klamm_client::cluster::Cluster;
 use klamm_client::error::{Error, ErrorKind, Result};
 
+use self::found::Found;
 pub(crate) use self::names::ledger_name;
 pub use self::names::{Mode, Overrides, Topics, check_name, is_side_name};
 pub(crate) use self::retention::TRIM_AFTER_MS;
@@ -46,24 +48,28 @@ impl Survey {
 
 /// Checks a group's topics and changes nothing.
 pub async fn survey(cluster: &Cluster, topics: &Topics) -> Result<Survey> {
-    visit(cluster, topics, false).await
+    visit(cluster, topics, Found::read(cluster, topics).await?, false).await
 }
 
 /// Creates the topics that are missing, if the settings allow it, and checks them all. Returns warnings.
 ///
 /// It also changes a retention that klamm itself chose and no longer would. Two processes may do this at once.
 pub async fn prepare(cluster: &Cluster, topics: &Topics) -> Result<Vec<String>> {
-    let updates = update_retention(cluster, topics).await?;
-    let survey = visit(cluster, topics, cluster.settings().create_topics).await?;
+    let mut found = Found::read(cluster, topics).await?;
+    let updates = update_retention(cluster, topics, &found).await;
+    if !updates.is_empty() {
+        found = Found::read(cluster, topics).await?;
+    }
+    let survey = visit(cluster, topics, found, cluster.settings().create_topics).await?;
     Ok([updates, survey.admit(cluster)?].concat())
 }
 
 /// Says what it changed, and what it could not.
-async fn update_retention(cluster: &Cluster, topics: &Topics) -> Result<Vec<String>> {
+async fn update_retention(cluster: &Cluster, topics: &Topics, found: &Found) -> Vec<String> {
     let mut said = Vec::new();
     let role = Role::Dlq(topics.expiry());
     if let (Some(dlq), Some(ledger)) = (topics.dlq(), topics.ledger())
-        && let Some(dlq) = Shape::find(cluster, dlq).await?.filter(|dlq| role.is_outdated(dlq))
+        && let Some(dlq) = found.sides.get(dlq).filter(|dlq| role.is_outdated(dlq))
     {
         // The ledger goes first: were it to expire before its letters, closed ones would be pending again.
         let asked = dlq.as_asked(role);
@@ -74,16 +80,16 @@ async fn update_retention(cluster: &Cluster, topics: &Topics) -> Result<Vec<Stri
             None => true,
         };
         if is_ready {
-            set_retention(cluster, &dlq, role.retention(None), &mut said).await;
+            set_retention(cluster, dlq, role.retention(None), &mut said).await;
         }
     }
     for (delay, name) in topics.parked() {
         let role = Role::Parked(*delay);
-        if let Some(parked) = Shape::find(cluster, name).await?.filter(|parked| role.is_outdated(parked)) {
-            set_retention(cluster, &parked, role.retention(None), &mut said).await;
+        if let Some(parked) = found.sides.get(name).filter(|parked| role.is_outdated(parked)) {
+            set_retention(cluster, parked, role.retention(None), &mut said).await;
         }
     }
-    Ok(said)
+    said
 }
 
 /// Sets it, or as much as the broker allows, and says whether it could.
@@ -114,11 +120,10 @@ async fn set_retention(cluster: &Cluster, topic: &Shape, retention_ms: i64, said
     outcome.is_ok()
 }
 
-async fn visit(cluster: &Cluster, topics: &Topics, create: bool) -> Result<Survey> {
+async fn visit(cluster: &Cluster, topics: &Topics, Found { source, mut sides }: Found, create: bool) -> Result<Survey> {
     let mut survey = Survey::default();
-    let Some(dlq_name) = topics.dlq() else { return Ok(survey) };
+    let Some((dlq_name, source)) = topics.dlq().zip(source) else { return Ok(survey) };
     let servers = servers(cluster);
-    let source = Shape::read(cluster, topics.source()).await?;
     survey.findings.extend(rules::check_source(&source, topics.retry().is_some(), &servers));
 
     let parked = topics.parked().iter().map(|(delay, name)| (name.as_str(), Role::Parked(*delay)));
@@ -129,7 +134,7 @@ async fn visit(cluster: &Cluster, topics: &Topics, create: bool) -> Result<Surve
     let mut refusal = None;
     for (name, role) in roles {
         let wanted = role.plan(name, &source, dlq.as_ref());
-        let mut found = Shape::find(cluster, name).await?;
+        let mut found = sides.remove(name);
         if found.is_none() && create && refusal.is_none() {
             match create_as_allowed(cluster, &wanted).await {
                 Ok(left_out) => {
@@ -202,23 +207,4 @@ pub(crate) fn servers(cluster: &Cluster) -> String {
 pub(crate) fn commands(cluster: &Cluster, missing: &[NewTopic]) -> String {
     let commands: Vec<_> = missing.iter().map(|topic| create_command(topic, &servers(cluster))).collect();
     format!("create what is missing with:\n  {}", commands.join("\n  "))
-}
-
-impl Shape {
-    /// Describes a topic. Where an ACL or the service hides its properties, it has none.
-    pub async fn read(cluster: &Cluster, name: &str) -> Result<Self> {
-        let topic = cluster.topic(name).await?;
-        let configs = admin::topic_config(cluster, name).await.unwrap_or_default();
-        // A reassignment lists old and new replicas together, so the shortest list is the true one.
-        let replication = topic.partitions.iter().map(|partition| partition.replicas.len() as i16).min().unwrap_or(-1);
-        Ok(Self { name: name.to_owned(), partitions: topic.partitions.len() as i32, replication, configs })
-    }
-
-    pub async fn find(cluster: &Cluster, name: &str) -> Result<Option<Self>> {
-        match cluster.fresh_topic(name).await {
-            Err(error) if error.is_unknown_topic() => Ok(None),
-            Err(error) if !error.is_retriable() => Err(error),
-            _ => Self::read(cluster, name).await.map(Some),
-        }
-    }
 }

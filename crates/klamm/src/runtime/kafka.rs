@@ -19,6 +19,7 @@ use crate::partition::{Log, Logs};
 pub(super) struct Kafka {
     pub cluster: Cluster,
     pub member: Member,
+    pub fetcher: Fetcher,
 }
 
 pub(super) struct KafkaLogs {

@@ -52,6 +52,7 @@ async fn try_open(
     patience: Instant,
 ) -> Result<Option<Vec<Opened>>, Error> {
     let partitions: Vec<TopicPartition> = feeds.iter().map(|feed| feed.assigned.partition.clone()).collect();
+    kafka.fetcher.connect_ahead(&partitions);
     context.committer.sink.quiet().await;
     let commits = kafka.member.committed(&partitions).await?;
     let is_contested =
@@ -87,16 +88,20 @@ async fn try_open(
         let offsets = if asked.is_empty() { Vec::new() } else { list_offsets(&kafka.cluster, &asked, at).await? };
         Ok::<_, Error>(indexes.into_iter().zip(offsets))
     };
-    for (index, offset) in
-        offsets(&at_start, At::Start).await?.chain(offsets(&later, start_at.unwrap_or(At::End)).await?)
-    {
+    let (starts, later_starts, ends) = tokio::try_join!(
+        biased;
+        offsets(&at_start, At::Start),
+        offsets(&later, start_at.unwrap_or(At::End)),
+        offsets(&need_end, At::End)
+    )?;
+    for (index, offset) in starts.chain(later_starts) {
         let Opened { assigned, start, .. } = &mut opened[index];
         *start = Position::at(offset);
         if assigned.role == Role::Source {
             tracing::info!(partition = %assigned.partition, offset, "the group has no commit here; starting afresh");
         }
     }
-    for (index, end) in offsets(&need_end, At::End).await? {
+    for (index, end) in ends {
         opened[index].end = end;
     }
     claims::store(kafka, &*context.committer.sink, &opened).await?;

@@ -89,7 +89,8 @@ pub(crate) async fn start(mut spec: Spec, config: Config) -> Result<Handle, Erro
     let (member, events) = group::join(&cluster, &group, &names, group::Options::default()).await?;
 
     let ledgers = Ledgers::new(&cluster, &fetcher, &budget);
-    let logs = KafkaLogs { cluster: cluster.clone(), fetcher, ledgers: ledgers.clone(), ends: ends.clone() };
+    let logs =
+        KafkaLogs { cluster: cluster.clone(), fetcher: fetcher.clone(), ledgers: ledgers.clone(), ends: ends.clone() };
     let (transactions, sink): (_, Arc<dyn Sink>) = match transactor {
         Some(transactor) => {
             let mut sink = ExactlyOnce::new(&cluster, &member, producer.clone(), transactor, &group);
@@ -114,7 +115,7 @@ pub(crate) async fn start(mut spec: Spec, config: Config) -> Result<Handle, Erro
 
     let workers = tokio::runtime::Handle::current();
     let supervise = async move {
-        let kafka = Kafka { cluster, member };
+        let kafka = Kafka { cluster, member, fetcher };
         let run = async {
             tokio::select! {
                 biased;
