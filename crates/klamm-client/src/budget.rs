@@ -9,6 +9,12 @@ use tokio::sync::{Mutex, Notify};
 
 const MOST_AHEAD: usize = 16 << 10;
 
+/// The capacity for a buffer that lives only as long as one request. Large ones come in few sizes, so that an allocator
+/// gives each the memory of an earlier one, and keeps no pages for every size between.
+pub(crate) fn passing_capacity(bytes: usize) -> usize {
+    if bytes < 16 << 10 { bytes } else { bytes.next_power_of_two() }
+}
+
 /// The memory that one pipeline may hold in records.
 #[derive(Clone, Debug)]
 pub struct Budget {

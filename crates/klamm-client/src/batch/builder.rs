@@ -5,6 +5,7 @@ use super::header::{BatchHeader, Sequence};
 use super::headers::Headers;
 use super::raw::RawBatch;
 use super::{HEADER_BYTES, varint};
+use crate::budget::passing_capacity;
 
 /// Collects records into a batch, which must stay under 2 GiB. Clear it and use it again to keep its memory.
 #[derive(Clone, Default)]
@@ -43,7 +44,7 @@ impl BatchBuilder {
     }
 
     /// Writes what goes before a body of this length.
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, timestamp: i64, body_bytes: usize) {
         if self.count == 0 {
             (self.base_timestamp, self.max_timestamp) = (timestamp, timestamp);
@@ -62,7 +63,7 @@ impl BatchBuilder {
 
     /// Makes room for this many more bytes.
     pub(crate) fn reserve(&mut self, bytes: usize) {
-        self.records.reserve(bytes);
+        self.records.reserve(passing_capacity(self.records.len() + bytes) - self.records.len());
     }
 
     /// Leaves a gap of this many offsets, as compaction does.
@@ -88,6 +89,11 @@ impl BatchBuilder {
 
     /// The batch, at offset 0 and from no producer. [`RawBatch::with_header`] changes those.
     pub fn finish(&self, codec: Compression) -> RawBatch {
+        self.finish_from(Sequence::NONE, false, codec)
+    }
+
+    /// As [`finish`](Self::finish), from this producer.
+    pub(crate) fn finish_from(&self, sequence: Sequence, transactional: bool, codec: Compression) -> RawBatch {
         let mut bytes = vec![0; HEADER_BYTES];
         codec.compress(&self.records, &mut bytes);
         let header = BatchHeader {
@@ -95,8 +101,8 @@ impl BatchBuilder {
             last_offset_delta: (self.next_delta - 1).max(0),
             leader_epoch: -1,
             append_time: None,
-            sequence: Sequence::NONE,
-            transactional: false,
+            sequence,
+            transactional,
             control: false,
         };
         RawBatch::assemble(bytes, codec, self.count, (self.base_timestamp, self.max_timestamp)).with_header(header)

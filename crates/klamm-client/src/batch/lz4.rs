@@ -9,6 +9,7 @@ use lz4rip::block::{
 
 use super::buffer::Buffer;
 use super::refusal::{Refusal, take};
+use crate::budget::passing_capacity;
 
 const MAGIC: u32 = 0x184D_2204;
 
@@ -69,11 +70,16 @@ fn decompress_block(block: &[u8], linked: bool, out: &mut Buffer) -> Result<(), 
 pub(super) fn compress(input: &[u8], out: &mut Vec<u8>) {
     let mut scratch = vec![0; get_maximum_output_size(input.len().min(OUR_BLOCK_BYTES))];
     out.extend_from_slice(&OUR_HEADER);
-    for plain in input.chunks(OUR_BLOCK_BYTES) {
+    for (index, plain) in input.chunks(OUR_BLOCK_BYTES).enumerate() {
         let (flag, block) = match compress_into(plain, &mut scratch) {
             Ok(length) if length < plain.len() => (0, &scratch[..length]),
             _ => (STORED, plain),
         };
+        if index == 0 {
+            // The other blocks mostly shrink as the first has, and growing step by step would copy them again.
+            let likely = out.len() + (block.len() + block.len() / 8 + 8) * input.len().div_ceil(OUR_BLOCK_BYTES);
+            out.reserve(passing_capacity(likely) - out.len());
+        }
         out.extend_from_slice(&(block.len() as u32 | flag).to_le_bytes());
         out.extend_from_slice(block);
     }

@@ -32,9 +32,9 @@ impl<'a> Packed<'a> {
     }
 
     /// Its key, value and headers.
-    #[inline]
+    #[inline(always)]
     pub fn body(self) -> &'a [u8] {
-        self.split().2
+        if let [0, 0, body @ ..] = self.0 { body } else { self.split().2 }
     }
 
     /// Its body without the optional headers.
@@ -48,7 +48,6 @@ impl<'a> Packed<'a> {
         bare
     }
 
-    #[inline]
     fn split(self) -> (i64, i64, &'a [u8]) {
         let mut scan = Scan { bytes: self.0, at: 0 };
         let (count, bytes) = scan.number().zip(scan.number()).expect("it begins with two numbers");

@@ -9,6 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::guard::decode;
 use super::tls;
+use crate::budget::passing_capacity;
 use crate::error::{Error, ErrorKind, Result};
 
 /// The length and the correlation id, with which every answer begins.
@@ -29,7 +30,7 @@ pub(super) fn encode<R: Request>(request: &R, version: i16, client_id: &StrBytes
     let header_version = R::header_version(version);
     let written = header.compute_size(header_version).and_then(|header_size| {
         let size = header_size + request.compute_size(version)?;
-        let mut frame = BytesMut::with_capacity(4 + size);
+        let mut frame = BytesMut::with_capacity(passing_capacity(4 + size));
         frame.put_i32(size.try_into()?);
         header.encode(&mut frame, header_version)?;
         request.encode(&mut frame, version)?;

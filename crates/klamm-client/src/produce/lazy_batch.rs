@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use futures_util::future::join_all;
 
-use crate::batch::{BatchBuilder, BatchHeader, Compression, RawBatch, Sequence};
+use crate::batch::{BatchBuilder, Compression, RawBatch, Sequence};
 use crate::budget::{Lease, Pool};
 use crate::env::Env;
 
@@ -35,11 +35,11 @@ impl LazyBatch {
         let plain_bytes = builder.size();
         let mut lease = pool.charge(plain_bytes);
         let compress = move || {
-            let batch = builder.finish(codec);
-            let batch = if batch.bytes().len() > plain_bytes { builder.finish(Compression::None) } else { batch };
+            let finish = |codec| builder.finish_from(sequence, transactional, codec);
+            let batch = finish(codec);
+            let batch = if batch.bytes().len() > plain_bytes { finish(Compression::None) } else { batch };
             lease.shrink(plain_bytes - batch.bytes().len());
-            let header = BatchHeader { sequence, transactional, ..batch.header() };
-            (batch.with_header(header), lease)
+            (batch, lease)
         };
         Self { count, plain_bytes, compressed: Arc::new(LazyLock::new(Box::new(compress))) }
     }

@@ -37,6 +37,7 @@ impl Writer {
     /// Copies a record into the queue and charges it to the outbound pool. It never waits.
     ///
     /// `partition` is taken modulo the topic's count. `destination` must come from this writer's producer.
+    #[inline]
     pub fn send(&self, destination: &Destination, partition: i32, record: Outgoing<'_>, tag: i64) {
         if let Some(source) = self.0.queue.push(destination, partition, &record, tag) {
             self.0.producer.post(source);

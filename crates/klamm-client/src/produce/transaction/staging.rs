@@ -124,6 +124,7 @@ impl Staging {
     /// Copies a record in and charges it to the outbound pool. It never waits.
     ///
     /// `partition` is taken modulo the topic's count. `destination` must come from the transactor's producer.
+    #[inline]
     pub fn send(&self, destination: &Destination, partition: i32, record: Outgoing<'_>, tag: i64) {
         let Common { pool, wanted, .. } = &*self.0.common;
         let state = &mut *self.0.state.lock();
