@@ -6,6 +6,7 @@ use uuid::Uuid;
 use super::facts::Facts;
 use super::located::Located;
 use crate::format::Stamp;
+use crate::reader::Study;
 
 #[derive(Clone)]
 pub(crate) struct Studied {
@@ -15,8 +16,8 @@ pub(crate) struct Studied {
     pub retry_topic_id: Option<Uuid>,
 }
 
-impl Studied {
-    pub fn of(record: RecordRef<'_>, before: Option<&Self>) -> Self {
+impl Study for Studied {
+    fn of(record: RecordRef<'_>, before: Option<&Self>) -> Self {
         let stamp = Stamp::read(record.headers);
         let facts = stamp.is_ours().then(|| Facts::stamped(record, &stamp));
         let before = before.and_then(|before| before.located.as_ref());

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use klamm_client::admin::{self, At};
+use klamm_client::batch::RecordRef;
 
 use super::Filter;
 use crate::client::Dlq;
@@ -10,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::format::LetterId;
 use crate::ledger::{Key, Ledger};
 use crate::letter::{Facts, Letter, Studied};
-use crate::reader::{Note, Order, Reader};
+use crate::reader::{Note, Order, Reader, Study};
 use crate::state::State;
 
 /// Records that a scan did not give out, for a reason other than its filter.
@@ -76,7 +77,7 @@ impl Dlq {
 
     /// A scan that starts at the end: it gives only what [`Scan::extend`] finds.
     pub fn tail(&self, filter: Filter) -> Scan {
-        let nothing = Reader::studying(&self.client, self.extent.after(&self.extent), Order::Any, Studied::of);
+        let nothing = Reader::studying(&self.client, self.extent.after(&self.extent), Order::Any);
         Scan { reader: Some(nothing), followed: true, counts_expired: false, ..self.scan(filter) }
     }
 
@@ -122,10 +123,7 @@ impl Scan {
             if !self.filter.admits_record(stored.partition, record) {
                 continue;
             }
-            let studied = studied.unwrap_or_else(|| {
-                let studied = Note::single(Studied::of(record, self.studied.as_deref()));
-                self.studied.insert(studied).clone()
-            });
+            let studied = studied.unwrap_or_else(|| self.study(record));
             let Studied { ref located, is_readable, retry_topic_id } = *studied;
             let facts = Facts::of(record, located.as_ref());
             let is_too_old = self.filter.is_too_old(record.timestamp);
@@ -183,6 +181,17 @@ impl Scan {
         Ok(None)
     }
 
+    fn study(&mut self, record: RecordRef<'_>) -> Note<Studied> {
+        let studied = Studied::of(record, self.studied.as_deref());
+        match &mut self.studied {
+            Some(last) => {
+                last.replace(studied);
+                last.clone()
+            }
+            none => none.insert(Note::single(studied)).clone(),
+        }
+    }
+
     /// Starts and ends each partition where the filter allows.
     async fn narrowed(&self) -> Result<Reader<Studied>> {
         let mut extent = self.dlq.extent.clone();
@@ -201,7 +210,7 @@ impl Scan {
             let start = if keeps_starts { range.start } else { range.start.max(first) };
             *range = start..range.end.min(last.saturating_add(1));
         }
-        Ok(Reader::studying(&self.dlq.client, extent, self.order, Studied::of))
+        Ok(Reader::studying(&self.dlq.client, extent, self.order))
     }
 
     /// Where letters are undated, those before `since` must be read too, to be counted.
@@ -236,7 +245,7 @@ impl Scan {
         }
         let new = now.after(&self.dlq.extent);
         let changed = self.ledger.catch_up().await?;
-        self.reader = Some(Reader::studying(&self.dlq.client, new, self.order, Studied::of));
+        self.reader = Some(Reader::studying(&self.dlq.client, new, self.order));
         self.dlq.extent = now;
         Ok(changed)
     }

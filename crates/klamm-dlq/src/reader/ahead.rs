@@ -6,7 +6,8 @@ use std::pin::Pin;
 use klamm_client::error::Result;
 use klamm_client::fetch::{Event, Feed};
 
-use super::open::{OpenBatch, Study};
+use super::note::Study;
+use super::open::OpenBatch;
 use crate::client::Client;
 
 /// Less than this is opened sooner than another thread would wake.
@@ -27,15 +28,14 @@ type Share<N> = Pin<Box<dyn Future<Output = VecDeque<Item<N>>> + Send + Sync>>;
 
 /// It holds two shares at most.
 pub(super) struct Ahead<N> {
-    study: Study<N>,
     ready: VecDeque<Item<N>>,
     /// What follows those.
     coming: Option<Share<N>>,
 }
 
-impl<N: Send + Sync + 'static> Ahead<N> {
-    pub fn new(study: Study<N>) -> Self {
-        Self { study, ready: VecDeque::new(), coming: None }
+impl<N: Study> Ahead<N> {
+    pub fn new() -> Self {
+        Self { ready: VecDeque::new(), coming: None }
     }
 
     /// The feed's events, in their order. Cancel-safe.
@@ -67,13 +67,12 @@ impl<N: Send + Sync + 'static> Ahead<N> {
         if bytes < LEAST_BYTES {
             return self.ready.extend(events.into_iter().map(Item::Event));
         }
-        let study = self.study;
         let limit = client.batch_limit;
         let pool = client.budget.opened().clone();
         let mut opened = 0;
         let open = move |event| match event {
             Event::Batch(raw) if opened < OPENED_BYTES => {
-                let batch = OpenBatch::new(&raw, limit, &pool).map(|batch| batch.studied(study));
+                let batch = OpenBatch::new(&raw, limit, &pool).map(OpenBatch::studied);
                 opened += batch.as_ref().map_or(OPENED_BYTES, |batch| batch.lease.bytes());
                 Item::Opened(batch)
             }

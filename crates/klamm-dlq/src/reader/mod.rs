@@ -20,8 +20,8 @@ use klamm_client::fetch::{Event, Feed};
 use klamm_client::partition::{Position, TopicPartition};
 
 use self::ahead::{Ahead, Item};
-pub(crate) use self::note::Note;
-use self::open::{OpenBatch, Study};
+pub(crate) use self::note::{Note, Study};
+use self::open::OpenBatch;
 use crate::client::{Client, Extent};
 use crate::error::{Error, Result};
 
@@ -66,7 +66,6 @@ pub(crate) enum Order {
 
 /// A record may come with a note `N` that was made of it on another thread.
 pub(crate) struct Reader<N = ()> {
-    study: Study<N>,
     client: Client,
     extent: Extent,
     order: Order,
@@ -87,7 +86,7 @@ struct PartitionReader<N> {
     head: Option<(Stored, Option<Note<N>>)>,
 }
 
-impl<N: Send + Sync + 'static> PartitionReader<N> {
+impl<N: Study> PartitionReader<N> {
     /// Cancel-safe.
     async fn next_item(&mut self, client: &Client) -> Item<N> {
         if !client.is_shared {
@@ -108,7 +107,7 @@ impl<N: Send + Sync + 'static> PartitionReader<N> {
 
 impl Reader {
     pub fn new(client: &Client, extent: Extent, order: Order) -> Self {
-        Self::studying(client, extent, order, |_, _| ())
+        Self::studying(client, extent, order)
     }
 
     /// Cancel-safe.
@@ -117,10 +116,9 @@ impl Reader {
     }
 }
 
-impl<N: Send + Sync + 'static> Reader<N> {
-    pub fn studying(client: &Client, extent: Extent, order: Order, study: Study<N>) -> Self {
+impl<N: Study> Reader<N> {
+    pub fn studying(client: &Client, extent: Extent, order: Order) -> Self {
         Self {
-            study,
             client: client.clone(),
             unopened: (0..extent.ranges.len()).filter(|index| !extent.ranges[*index].is_empty()).collect(),
             partitions: extent.ranges.iter().map(|_| None).collect(),
@@ -171,8 +169,7 @@ impl<N: Send + Sync + 'static> Reader<N> {
         {
             let name = TopicPartition::new(self.extent.topic.clone(), index as i32);
             let feed = self.client.fetcher.open_range(name, self.extent.id, self.extent.ranges[index].clone());
-            self.partitions[index] =
-                Some(PartitionReader { feed, ahead: Ahead::new(self.study), open: None, head: None });
+            self.partitions[index] = Some(PartitionReader { feed, ahead: Ahead::new(), open: None, head: None });
             self.due.push(index);
         }
     }
