@@ -49,6 +49,7 @@ impl Effects {
         self.topics.push(destination);
     }
 
+    #[inline]
     pub fn produce(
         &mut self,
         topic: usize,
@@ -68,13 +69,15 @@ impl Effects {
                 "its output is over {name}'s max.message.bytes={limit}"
             ))));
         }
-        let fields = [record.key, record.value, Some(record.headers.encoded())];
-        fields
-            .into_iter()
-            .flatten()
-            .filter(|field| !field.is_empty())
-            .for_each(|field| self.bytes.extend_from_slice(field));
-        let lengths = fields.map(|field| field.map(<[u8]>::len));
+        let mut append = |field: &[u8]| {
+            // A copy of nothing is still a call.
+            if !field.is_empty() {
+                self.bytes.extend_from_slice(field);
+            }
+            field.len()
+        };
+        let lengths =
+            [record.key.map(&mut append), record.value.map(&mut append), Some(append(record.headers.encoded()))];
         self.outputs.push(Output { topic, source_partition, lengths, header_count: record.headers.len(), timestamp });
         Ok(())
     }

@@ -117,7 +117,7 @@ fn open(bytes: &[u8], start: usize) -> Result<(&str, usize), Invalid> {
         invalid(InvalidKind::Undecodable, "expected UTF-8 text").at(start + good)
     })?;
     // .NET producers often write a byte order mark.
-    let text = whole.strip_prefix('\u{feff}').unwrap_or(whole);
+    let text = whole.strip_prefix("\u{feff}").unwrap_or(whole);
     Ok((text, start + whole.len() - text.len()))
 }
 

@@ -37,8 +37,8 @@ impl Sink for AtLeastOnce {
 }
 
 impl Queue for Writer {
-    fn send(&self, topic: &Destination, partition: i32, record: Outgoing<'_>, offset: i64) {
-        Writer::send(self, topic, partition, record, offset);
+    fn send(&self, topic: &Destination, partition: i32, record: &Outgoing<'_>, offset: i64) {
+        Writer::send(self, topic, partition, *record, offset);
     }
 
     fn first_pending(&self) -> Option<i64> {

@@ -201,7 +201,7 @@ impl Shared {
 }
 
 impl Queue for Shared {
-    fn send(&self, topic: &Destination, partition: i32, record: Outgoing<'_>, _: i64) {
+    fn send(&self, topic: &Destination, partition: i32, record: &Outgoing<'_>, _: i64) {
         self.queue().send(topic, partition, record, self.checkpoints.tag());
     }
 

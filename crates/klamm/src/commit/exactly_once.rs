@@ -157,8 +157,8 @@ impl Sink for ExactlyOnce {
 }
 
 impl Queue for Staging {
-    fn send(&self, topic: &Destination, partition: i32, record: Outgoing<'_>, offset: i64) {
-        Staging::send(self, topic, partition, record, offset);
+    fn send(&self, topic: &Destination, partition: i32, record: &Outgoing<'_>, offset: i64) {
+        Staging::send(self, topic, partition, *record, offset);
     }
 
     fn staging(&self) -> Option<&Staging> {

@@ -70,7 +70,7 @@ pub(crate) enum Outcome<'a> {
 /// Writes in order. What the methods do by default suits a queue that is done with a record at once.
 pub(crate) trait Queue: Send + Sync {
     /// `offset` is that of the record which it is written for.
-    fn send(&self, topic: &Destination, partition: i32, record: Outgoing<'_>, offset: i64);
+    fn send(&self, topic: &Destination, partition: i32, record: &Outgoing<'_>, offset: i64);
 
     /// Where its records wait for a transaction, if they do.
     fn staging(&self) -> Option<&Staging> {

@@ -73,10 +73,10 @@ impl<'a> Letters<'a> {
         if let Some((delay, topic)) = parked.and_then(|(delay, name)| Some((delay, self.source.destination(name)?))) {
             let due = now.saturating_add(delay.as_millis() as i64);
             let copy = builder.park(record, &origin, envelope, &cause, now, due);
-            return self.outbox.letters.send(topic, origin.partition, copy, offset);
+            return self.outbox.letters.send(topic, origin.partition, &copy, offset);
         }
         let letter = builder.dead_letter(record, &origin, envelope, &cause, now);
-        self.outbox.letters.send(dlq, origin.partition, letter, offset);
+        self.outbox.letters.send(dlq, origin.partition, &letter, offset);
         let error = letter.optional_headers.iter().next().and_then(|(_, error)| error);
         if let Some(unlogged) =
             counters.count_dead_letter(reason.as_str(), error.unwrap_or(fault.type_name().as_bytes()), now)
@@ -99,7 +99,7 @@ impl<'a> Letters<'a> {
         self.outbox.letters.send(
             topic,
             Follower::partition(partition, Follower::lane(follower.number)),
-            copy,
+            &copy,
             input.offset,
         );
     }
@@ -114,7 +114,7 @@ impl<'a> Letters<'a> {
             && let Some(partition) = envelope.ledger_partition()
             && let Some(marker) = self.builder.lock().done(envelope, self.env.now_ms())
         {
-            self.outbox.letters.send(retry, partition, marker, copy.offset);
+            self.outbox.letters.send(retry, partition, &marker, copy.offset);
         }
     }
 
@@ -124,7 +124,7 @@ impl<'a> Letters<'a> {
         if let (Role::Parked(_), Some(retry)) = (role, self.retry()) {
             let mut builder = self.builder.lock();
             let marker = builder.unparked(*topic_id, partition.partition, offset, self.env.now_ms());
-            self.outbox.letters.send(retry, partition.partition, marker, offset);
+            self.outbox.letters.send(retry, partition.partition, &marker, offset);
         }
     }
 

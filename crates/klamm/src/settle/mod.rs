@@ -232,7 +232,7 @@ impl Settler<'_> {
 
     fn write_outputs(&self, offset: i64, effects: &mut Effects, now_ms: i64) {
         for (topic, partition, record) in effects.outputs(now_ms) {
-            self.outbox.output.send(topic, partition, record, offset);
+            self.outbox.output.send(topic, partition, &record, offset);
         }
         effects.clear_outputs();
         self.has_output.store(true, Relaxed);

@@ -79,6 +79,8 @@ impl<T> Clone for Routing<T> {
 
 pub(crate) struct Producing<T, E> {
     routing: Routing<T>,
+    /// What the effects know a fixed route's topic as.
+    fixed_topic: Option<usize>,
     encoder: E,
     registry: Option<Registry>,
     encoded: Encoded,
@@ -92,6 +94,7 @@ impl<T, E> Producing<T, E> {
         let registry = wiring.registry.clone();
         Self {
             routing,
+            fixed_topic: None,
             encoder,
             registry,
             encoded: Encoded::default(),
@@ -109,14 +112,17 @@ impl<T, E: Encoder<T>> Ending<T> for Producing<T, E> {
     fn start(&mut self, items: &mut Items<T>, _: usize, effects: &mut Effects) -> Result<(), Setback> {
         let Some(record) = items.front() else { return Ok(()) };
         let chosen;
-        let route = match &self.routing {
-            Routing::Fixed(route) => route,
+        let (route, topic) = match &self.routing {
+            Routing::Fixed(route) => {
+                self.fixed_topic = self.fixed_topic.or_else(|| effects.topic(&route.topic));
+                (route, self.fixed_topic)
+            }
             Routing::ByRecord(route) => {
                 chosen = route(record);
-                &chosen
+                (&chosen, effects.topic(&chosen.topic))
             }
         };
-        let topic = effects.topic(&route.topic).ok_or_else(|| Setback::Unresolved(route.topic.clone()))?;
+        let topic = topic.ok_or_else(|| Setback::Unresolved(route.topic.clone()))?;
         let mut output = Output::new(&route.topic, self.registry.as_ref(), &mut self.encoded);
         if accept(self.encoder.encode(&**record, &mut output))?.is_some() {
             let source = record.meta.raw();

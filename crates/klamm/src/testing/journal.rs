@@ -99,7 +99,7 @@ impl Queue for Letters {
         &self,
         topic: &Destination,
         partition: i32,
-        Outgoing { timestamp, key, value, headers, .. }: Outgoing<'_>,
+        &Outgoing { timestamp, key, value, headers, .. }: &Outgoing<'_>,
         _: i64,
     ) {
         if Follower::read(headers).is_some() {
@@ -114,7 +114,13 @@ impl Queue for Letters {
 }
 
 impl Queue for Page {
-    fn send(&self, topic: &Destination, _: i32, Outgoing { timestamp, key, value, headers, .. }: Outgoing<'_>, _: i64) {
+    fn send(
+        &self,
+        topic: &Destination,
+        _: i32,
+        &Outgoing { timestamp, key, value, headers, .. }: &Outgoing<'_>,
+        _: i64,
+    ) {
         let mut output = self.0.lock();
         let raw = RecordRef { offset: output.len() as i64, timestamp, append_time: false, key, value, headers };
         let meta = Meta::owned(raw, Place { topic: topic.name().into(), ..Place::default() });

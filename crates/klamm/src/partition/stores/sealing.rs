@@ -79,7 +79,7 @@ fn try_seal(partition: &Partition<'_>) -> Result<(), Setback> {
     for shard in &stores.shards {
         let changelog = &shard.head().site.destination;
         let mut send =
-            |record: Outgoing<'_>| checkpoints.changelogs.send(changelog, stores.setting.partition, record, tag);
+            |record: Outgoing<'_>| checkpoints.changelogs.send(changelog, stores.setting.partition, &record, tag);
         shard.drain(now_ms, sources.as_headers(), &mut send)?;
     }
     let mut words =
