@@ -96,9 +96,8 @@ def race(
         kafka.create(scenario.topic(kafka), scenario.partitions)
         kafka.send(scenario.topic(kafka), workload)
         os.sync()  # Write-back would slow the first contender.
-    rows = take_turns(
-        scenario.name, field, range(1, rounds + 1), lambda it, turn: heat.run(kafka, scenario, workload, it, turn)
-    )
+    turns = range(1 if scenario.live or scenario.rest else 0, rounds + 1)
+    rows = take_turns(scenario.name, field, turns, lambda it, turn: heat.run(kafka, scenario, workload, it, turn))
     if not scenario.live:
         kafka.delete([scenario.topic(kafka)])
     return {
@@ -123,7 +122,7 @@ def race_relays(kafka: cluster.Cluster, work: str, sales: Sales, field: list[Con
 def take_turns(
     title: str, field: list[Contender], turns: range, run: Callable[[Contender, int], Figures]
 ) -> list[dict[str, Any]]:
-    """A turn 0 only warms the contenders up."""
+    """A turn 0 only warms the broker up, and any contender that stays alive."""
     runs: dict[str, list[Figures]] = {contender.name: [] for contender in field}
     failures: dict[str, str] = {}
     for turn in turns:
