@@ -90,12 +90,16 @@ impl Extent {
     }
 
     pub fn len(&self) -> u64 {
-        self.ranges.iter().map(|range| (range.end - range.start).max(0) as u64).sum()
+        self.ranges.iter().map(offsets_in).sum()
     }
 
     pub fn partitions(&self) -> Vec<TopicPartition> {
         (0..self.ranges.len() as i32).map(|partition| TopicPartition::new(self.topic.clone(), partition)).collect()
     }
+}
+
+pub(crate) fn offsets_in(range: &Range<i64>) -> u64 {
+    (range.end - range.start).max(0) as u64
 }
 
 impl Client {

@@ -45,7 +45,11 @@ async fn letters_in_batches_of_any_size_come_in_order_with_their_own_facts() {
     let client = Client::connect(&desk.config()).await.unwrap();
     let mut scan = client.open(Target::of(&desk.topic, &desk.group)).await.unwrap().scan(Filter::pending());
     let mut next = [0, 1];
+    let mut given = 0;
     while let Some(letter) = scan.next().await.unwrap() {
+        given += 1;
+        // The other partition's next letter has been passed too.
+        assert!((given..=given + 1).contains(&scan.position()));
         let number = &mut next[letter.id().partition as usize];
         assert_eq!(letter.facts().error, format!("error {number}"));
         assert_eq!(letter.facts().origin.unwrap().offset, *number / 2);

@@ -12,18 +12,40 @@ const TYPES: [&str; 16] = [
 /// From this length, a word of hex letters alone is taken for an id.
 const HEX_ID_LENGTH: usize = 8;
 
+const IN_WORD: u8 = 1;
+const DIGIT_OR_AT: u8 = 2;
+const NOT_HEX: u8 = 4;
+
+/// What each byte is, so that one pass finds a word's end and its kind. Every letter's error comes through here.
+static CLASSES: [u8; 256] = {
+    let mut classes = [0; 256];
+    let mut byte = 0;
+    while byte < 128 {
+        classes[byte as usize] = match byte {
+            b'0'..=b'9' | b'@' => IN_WORD | DIGIT_OR_AT,
+            b'a'..=b'f' | b'A'..=b'F' => IN_WORD,
+            b'g'..=b'z' | b'G'..=b'Z' | b'_' | b'-' => IN_WORD | NOT_HEX,
+            _ => 0,
+        };
+        byte += 1;
+    }
+    classes
+};
+
 /// Replaces `pattern` with `error`, in which each id, number and address has become `#`.
 pub(super) fn fold(error: &str, pattern: &mut String) {
     pattern.clear();
-    let in_word = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'@');
     // What stays is copied in long runs.
     let mut copied = 0;
     let mut at = 0;
     while at < error.len() && pattern.len() + at - copied < MAX_BYTES {
         let rest = &error[at..];
-        let is_word = in_word(rest.as_bytes()[0]);
-        let piece = &rest[..rest.bytes().position(|byte| in_word(byte) != is_word).unwrap_or(rest.len())];
-        if is_word && varies(piece) {
+        let classes = rest.bytes().map(|byte| CLASSES[usize::from(byte)]);
+        let is_word = CLASSES[usize::from(rest.as_bytes()[0])] != 0;
+        let alike = classes.take_while(|class| (*class != 0) == is_word);
+        let (length, met) = alike.fold((0, 0), |(length, met), class| (length + 1, met | class));
+        let piece = &rest[..length];
+        if is_word && varies(piece, met) {
             pattern.push_str(&error[copied..at]);
             copied = at + piece.len();
             // One mark stands for all of 1.5, 10.0.0.1:9092 or 12:30:05.
@@ -41,11 +63,12 @@ pub(super) fn fold(error: &str, pattern: &mut String) {
     pattern.push_str(&error[copied..at]);
 }
 
-fn varies(word: &str) -> bool {
-    if word.bytes().any(|byte| byte.is_ascii_digit() || byte == b'@') {
+/// `met` has the classes of all its bytes.
+fn varies(word: &str, met: u8) -> bool {
+    if met & DIGIT_OR_AT != 0 {
         return !TYPES.iter().any(|name| name.eq_ignore_ascii_case(word));
     }
-    word.len() >= HEX_ID_LENGTH && word.bytes().all(|byte| byte.is_ascii_hexdigit())
+    word.len() >= HEX_ID_LENGTH && met & NOT_HEX == 0
 }
 
 #[cfg(test)]
@@ -60,6 +83,7 @@ mod tests {
             ("10.0.0.1:9092 at 2026-01-01T10:00:05.1Z", "# at #"),
             ("items[12].cents: expected i64, deadbeefcafe", "items[#].cents: expected i64, #"),
             ("no mailbox ann@example.org", "no mailbox #.org"),
+            ("DEADBEEF is no dead-beef, deadbee, deadbeeg or UTF-8", "# is no dead-beef, deadbee, deadbeeg or UTF-8"),
             ("", ""),
         ];
         let mut pattern = String::new();

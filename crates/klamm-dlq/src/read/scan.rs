@@ -55,6 +55,8 @@ pub struct Scan {
     pub(crate) is_limited: bool,
     /// The latest timestamp so far in each partition.
     pub(super) latest: Vec<i64>,
+    /// [`Dlq::offsets`], which visits every partition.
+    offsets: u64,
     given: u64,
     uncertain: u64,
     passed: Passed,
@@ -94,6 +96,7 @@ impl Dlq {
             reader: None,
             followed: false,
             counts_expired: true,
+            offsets: self.offsets(),
             given: 0,
             uncertain: 0,
             passed,
@@ -246,6 +249,7 @@ impl Scan {
         let new = now.after(&self.dlq.extent);
         let changed = self.ledger.catch_up().await?;
         self.reader = Some(Reader::studying(&self.dlq.client, new, self.order));
+        self.offsets = now.len();
         self.dlq.extent = now;
         Ok(changed)
     }
@@ -259,7 +263,7 @@ impl Scan {
     /// How many of [`Dlq::offsets`] it has passed.
     #[doc(hidden)]
     pub fn position(&self) -> u64 {
-        self.reader.as_ref().map_or(0, |reader| self.dlq.offsets().saturating_sub(reader.remaining()))
+        self.reader.as_ref().map_or(0, |reader| self.offsets.saturating_sub(reader.remaining()))
     }
 
     /// How many of the letters given so far are pending and older than their ledger. The retry topic was deleted after

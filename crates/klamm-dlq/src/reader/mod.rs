@@ -22,7 +22,7 @@ use klamm_client::partition::{Position, TopicPartition};
 use self::ahead::{Ahead, Item};
 pub(crate) use self::note::{Note, Study};
 use self::open::OpenBatch;
-use crate::client::{Client, Extent};
+use crate::client::{Client, Extent, offsets_in};
 use crate::error::{Error, Result};
 
 /// Partitions read at once where order does not matter: enough to overlap fetches, and little memory.
@@ -75,6 +75,9 @@ pub(crate) struct Reader<N = ()> {
     due: Vec<usize>,
     /// The timestamp of every other partition's next record.
     heads: BinaryHeap<Reverse<(i64, usize)>>,
+    /// The offsets that each partition had left when it was last read, and their sum.
+    left: Vec<u64>,
+    remaining: u64,
     /// Offsets that retention removed before they were reached.
     pub lost: u64,
 }
@@ -122,6 +125,8 @@ impl<N: Study> Reader<N> {
             client: client.clone(),
             unopened: (0..extent.ranges.len()).filter(|index| !extent.ranges[*index].is_empty()).collect(),
             partitions: extent.ranges.iter().map(|_| None).collect(),
+            left: extent.ranges.iter().map(offsets_in).collect(),
+            remaining: extent.len(),
             extent,
             order,
             due: Vec::new(),
@@ -130,9 +135,9 @@ impl<N: Study> Reader<N> {
         }
     }
 
-    /// The offsets not yet passed.
+    /// The offsets not yet passed. It is asked for after each record, so it must not visit every partition.
     pub fn remaining(&self) -> u64 {
-        self.extent.len()
+        self.remaining
     }
 
     /// Cancel-safe.
@@ -144,6 +149,8 @@ impl<N: Study> Reader<N> {
                 Some(timestamp) => self.heads.push(Reverse((timestamp, index))),
                 None => self.partitions[index] = None,
             }
+            let left = offsets_in(&self.extent.ranges[index]);
+            self.remaining = self.remaining - std::mem::replace(&mut self.left[index], left) + left;
             self.due.pop();
         }
         let Some(Reverse((_, index))) = self.heads.pop() else { return Ok(None) };
