@@ -71,6 +71,11 @@ impl Letter {
         Facts::of(self.record(), self.located())
     }
 
+    /// Whether a scan has found that this release understands it.
+    pub(crate) fn is_readable(&self) -> bool {
+        self.studied.as_ref().is_some_and(|studied| studied.is_readable)
+    }
+
     fn located(&self) -> Option<&Located> {
         self.studied.as_ref()?.located.as_ref()
     }

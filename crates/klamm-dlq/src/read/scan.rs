@@ -31,7 +31,6 @@ pub struct Passed {
 /// What a job must know of the letter last given. Reading its headers again would double the cost of a dry run.
 #[derive(Default)]
 pub(crate) struct Gist {
-    pub is_readable: bool,
     pub is_undated: bool,
     /// As [`Scan::uncertain`].
     pub is_uncertain: bool,
@@ -127,7 +126,7 @@ impl Scan {
                 continue;
             }
             let studied = studied.unwrap_or_else(|| self.study(record));
-            let Studied { ref located, is_readable, retry_topic_id } = *studied;
+            let Studied { ref located, retry_topic_id, .. } = *studied;
             let facts = Facts::of(record, located.as_ref());
             let is_too_old = self.filter.is_too_old(record.timestamp);
             if is_too_old && !facts.is_undated {
@@ -168,7 +167,6 @@ impl Scan {
                 self.last.is_uncertain =
                     state == State::Pending && self.ledger.is_lost_for(facts.retry_topic, retry_topic_id);
                 self.uncertain += u64::from(self.last.is_uncertain);
-                self.last.is_readable = is_readable;
                 self.last.redrives = facts.redrives;
                 if self.last.retry_topic.as_deref() != facts.retry_topic {
                     self.last.retry_topic = facts.retry_topic.map(Into::into);

@@ -94,7 +94,7 @@ impl<'a> Selection<'a> {
         while self.job.filter.limit.is_none_or(|limit| self.tally.taken < limit)
             && let Some((letter, key)) = self.scan.next_keyed().await?
         {
-            if !self.scan.last.is_readable {
+            if !letter.is_readable() {
                 self.tally.unreadable += 1;
             } else if self.redrive().is_some_and(|redrive| self.scan.last.redrives >= redrive.max_redrives) {
                 self.tally.at_cap += 1;
