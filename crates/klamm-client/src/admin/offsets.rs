@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use kafka_protocol::ResponseError;
@@ -10,7 +11,7 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::{DeleteRecordsRequest, ListOffsetsRequest};
 
 use super::{RETRY_FOR, broker_timeout_ms, only, retry};
-use crate::cluster::{Cluster, Purpose, topic_name};
+use crate::cluster::{Cluster, Listed, Purpose, topic_name};
 use crate::error::{Error, ErrorKind, Result};
 use crate::partition::TopicPartition;
 
@@ -98,37 +99,55 @@ async fn ask_leaders(
     timestamp: i64,
     is_committed: bool,
 ) -> Result<Vec<i64>> {
-    // Leader, topic and partition to epoch. Maps, since a broker refuses a request that names a partition twice.
-    let mut plan: BTreeMap<i32, BTreeMap<&str, BTreeMap<i32, i32>>> = BTreeMap::new();
+    let mut leaders = Vec::with_capacity(partitions.len());
+    let mut plan: BTreeMap<i32, Vec<_>> = BTreeMap::new();
     for partition in partitions {
         let (leader, epoch) = leader(cluster, partition).await?;
-        plan.entry(leader).or_default().entry(&partition.topic).or_default().insert(partition.partition, epoch);
+        leaders.push(leader);
+        plan.entry(leader).or_default().push((partition.clone(), epoch));
     }
-    let mut calls = Vec::new();
-    for (leader, topics) in plan {
-        let topics = topics.into_iter().map(|(name, epochs)| {
-            let wanted = epochs.into_iter().map(|(index, epoch)| {
-                let partition = ListOffsetsPartition::default().with_partition_index(index);
-                partition.with_current_leader_epoch(epoch).with_timestamp(timestamp)
-            });
-            ListOffsetsTopic::default().with_name(topic_name(name)).with_partitions(wanted.collect())
-        });
-        let request = ListOffsetsRequest::default()
-            .with_replica_id((-1).into())
-            .with_isolation_level(is_committed.into())
-            .with_timeout_ms(broker_timeout_ms(cluster))
-            .with_topics(topics.collect());
-        calls.push(async move { cluster.connection(leader, Purpose::Admin).await?.send(&request).await });
-    }
-    let answers = try_join_all(calls).await?;
-    let mut found = BTreeMap::new();
-    for topic in answers.iter().flat_map(|answer| &answer.topics) {
-        found.extend(topic.partitions.iter().map(|result| ((topic.name.as_str(), result.partition_index), result)));
-    }
-    let offset = |partition: &TopicPartition| {
+    let calls = plan.into_iter().map(|(leader, wanted)| async move {
+        let asker = cluster.clone();
+        let request = move |key, wanted| ask_leader(asker.clone(), key, wanted);
+        let listed = cluster.listings().ask(cluster.env(), (leader, timestamp, is_committed), wanted, request).await?;
+        Ok::<_, Error>((leader, listed))
+    });
+    let answers = BTreeMap::from_iter(try_join_all(calls).await?);
+    let offset = |(partition, leader): (&TopicPartition, i32)| {
         let left_out = || Error::new(ErrorKind::Protocol, format_args!("the leader listed no offset for {partition}"));
-        let result = found.get(&(&*partition.topic, partition.partition)).ok_or_else(left_out)?;
-        Error::check(result.error_code, format_args!("list the offsets of {partition}")).map(|()| result.offset)
+        let (code, offset) = *answers[&leader].get(partition).ok_or_else(left_out)?;
+        Error::check(code, format_args!("list the offsets of {partition}")).map(|()| offset)
     };
-    partitions.iter().map(offset).collect()
+    partitions.iter().zip(leaders).map(offset).collect()
+}
+
+async fn ask_leader(
+    cluster: Cluster,
+    (leader, timestamp, is_committed): (i32, i64, bool),
+    wanted: Vec<Vec<(TopicPartition, i32)>>,
+) -> Result<Listed> {
+    // Topic and partition to epoch. Maps, since a broker refuses a request that names a partition twice.
+    let mut topics: BTreeMap<Arc<str>, BTreeMap<i32, i32>> = BTreeMap::new();
+    for (TopicPartition { topic, partition }, epoch) in wanted.into_iter().flatten() {
+        topics.entry(topic).or_default().insert(partition, epoch);
+    }
+    let topics = topics.into_iter().map(|(name, epochs)| {
+        let wanted = epochs.into_iter().map(|(index, epoch)| {
+            let partition = ListOffsetsPartition::default().with_partition_index(index);
+            partition.with_current_leader_epoch(epoch).with_timestamp(timestamp)
+        });
+        ListOffsetsTopic::default().with_name(topic_name(&name)).with_partitions(wanted.collect())
+    });
+    let request = ListOffsetsRequest::default()
+        .with_replica_id((-1).into())
+        .with_isolation_level(is_committed.into())
+        .with_timeout_ms(broker_timeout_ms(&cluster))
+        .with_topics(topics.collect());
+    let answer = cluster.connection(leader, Purpose::Admin).await?.send(&request).await?;
+    let listed = answer.topics.iter().flat_map(|topic| {
+        let name = Arc::<str>::from(topic.name.as_str());
+        let results = topic.partitions.iter();
+        results.map(move |it| (TopicPartition::new(name.clone(), it.partition_index), (it.error_code, it.offset)))
+    });
+    Ok(Arc::new(listed.collect()))
 }

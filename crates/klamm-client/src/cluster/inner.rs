@@ -3,16 +3,20 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
 use parking_lot::Mutex;
 
+use super::metadata::Topic;
 use super::reach::Reach;
+use super::rounds::Rounds;
 use super::slot::Slot;
 use crate::config::Address;
 use crate::connection::Connection;
 use crate::error::{Error, ErrorKind, Result};
+use crate::partition::TopicPartition;
 
 /// What a connection is for. A broker answers each connection in order, so a long poll must not share one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,10 +31,18 @@ pub enum Purpose {
     Produce,
 }
 
+/// The error code and the offset that a leader gave for each partition.
+pub(crate) type Listed = Arc<BTreeMap<TopicPartition, (i16, i64)>>;
+
+/// By leader, timestamp and whether only committed records count. Each partition comes with its leader's epoch.
+pub(crate) type Listings = Rounds<(i32, i64, bool), Vec<(TopicPartition, i32)>, Listed>;
+
 pub(super) struct Inner {
     pub(super) reach: Arc<Reach>,
     pub(super) any: Mutex<Slot>,
     pub(super) slots: Mutex<BTreeMap<(i32, Purpose), (Address, Slot)>>,
+    pub(super) descriptions: Rounds<Arc<str>, (), Arc<Topic>>,
+    pub(super) listings: Listings,
 }
 
 impl Inner {
@@ -40,6 +52,14 @@ impl Inner {
         let open = || async move { reach.again().await };
         let attempt = self.any.lock().get(self.reach.dialer.config.env(), open);
         attempt.await
+    }
+
+    pub(super) async fn describe_one(self: Arc<Self>, name: Arc<str>) -> Result<Arc<Topic>> {
+        let (answer, _) = self.describe(Some(std::slice::from_ref(&name))).await?;
+        let unknown = || Error::broker(ResponseError::UnknownTopicOrPartition, format_args!("describe topic {name}"));
+        let told = answer.topics.iter().find(|topic| topic.name.as_ref().is_some_and(|told| told.as_str() == &*name));
+        let topic = Topic::read(told.ok_or_else(unknown)?)?;
+        Ok(self.reach.metadata.lock().topic(&name).unwrap_or_else(|| Arc::new(topic)))
     }
 
     /// Asks about some topics, or all, and says whether the answer changed what was known.

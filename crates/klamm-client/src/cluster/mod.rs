@@ -4,6 +4,7 @@ mod inner;
 mod metadata;
 mod reach;
 mod refresh;
+mod rounds;
 mod slot;
 
 use std::collections::BTreeMap;
@@ -11,15 +12,16 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use self::inner::Inner;
+pub(crate) use self::inner::Listed;
+use self::inner::{Inner, Listings};
 pub use self::inner::{Purpose, topic_name};
 pub use self::metadata::{Partition, Topic};
 use self::reach::Reach;
+use self::rounds::Rounds;
 use self::slot::Slot;
 use crate::config::{Address, Config, Sasl, Settings};
 use crate::connection::Connection;
@@ -49,7 +51,13 @@ impl Cluster {
         let reach = Reach::new(config)?;
         let (starting, deadline) = (reach.clone(), Instant::now() + START_TIMEOUT);
         let first = config.env().run_io(async move { starting.first(deadline).await }).await?;
-        let inner = Arc::new(Inner { reach, any: Mutex::new(Slot::holding(first)), slots: Mutex::default() });
+        let inner = Arc::new(Inner {
+            reach,
+            any: Mutex::new(Slot::holding(first)),
+            slots: Mutex::default(),
+            descriptions: Rounds::default(),
+            listings: Rounds::default(),
+        });
         let (refreshes, requests) = mpsc::channel(MAX_WAITERS);
         let (alive, gone) = oneshot::channel();
         config.env().spawn_io(refresh::run(inner.clone(), requests, gone));
@@ -132,11 +140,12 @@ impl Cluster {
 
     /// As [`topic`](Self::topic), but always asks a broker.
     pub async fn fresh_topic(&self, name: &str) -> Result<Arc<Topic>> {
-        let (answer, _) = self.inner.describe(Some(&[name.into()])).await?;
-        let unknown = || Error::broker(ResponseError::UnknownTopicOrPartition, format_args!("describe topic {name}"));
-        let told = answer.topics.iter().find(|topic| topic.name.as_ref().is_some_and(|told| told.as_str() == name));
-        let topic = Topic::read(told.ok_or_else(unknown)?)?;
-        Ok(self.cached(name).unwrap_or_else(|| Arc::new(topic)))
+        let inner = self.inner.clone();
+        self.inner.descriptions.ask(self.env(), name.into(), (), move |name, _| inner.clone().describe_one(name)).await
+    }
+
+    pub(crate) fn listings(&self) -> &Listings {
+        &self.inner.listings
     }
 
     /// A watched topic as last heard. `None` if it does not exist.
