@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use klamm::Store;
 use klamm::prelude::*;
 use klamm_client::env::{Dial, Env, Socket};
+use klamm_dlq::{Client, Target};
 use klamm_testkit::{Cluster, Message};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, duplex, split};
 use tokio::sync::mpsc::unbounded_channel;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 const ROUND_TRIP: Duration = Duration::from_millis(100);
 
@@ -71,4 +73,54 @@ async fn a_restart_reaches_its_first_record_in_few_round_trips() {
     let _running = pipeline().spawn(from_afar(&cluster)).await.unwrap();
     let round_trips = (times.recv().await.unwrap() - began).as_millis() / ROUND_TRIP.as_millis();
     assert!(round_trips <= 22, "{round_trips}");
+}
+
+async fn round_trips(work: impl Future) -> u128 {
+    let began = Instant::now();
+    timeout(Duration::from_secs(600), work).await.expect("it ends");
+    began.elapsed().as_millis() / ROUND_TRIP.as_millis()
+}
+
+/// The round trips to count a letter in each partition, and to recover them all in a start after their redrive.
+async fn recovery(partitions: i32, has_state: bool) -> [u128; 2] {
+    let cluster = Cluster::simulated(1);
+    cluster.create_topic("t", partitions);
+    cluster.create_topic("out", partitions);
+    let pipeline = |is_fixed: bool| {
+        let check = move |record: &Record<String>| if is_fixed || **record == "good" { Ok(()) } else { Err("bad") };
+        let checked = Pipeline::group("g").consume("t", text()).validate(check);
+        if !has_state {
+            return checked.produce("out", text());
+        }
+        let stored = checked.stateful(Store::new("last", text()), |record, last| {
+            last.set(record.to_string());
+            Ok(record.into_value())
+        });
+        stored.produce("out", text()).exactly_once().keep_key_order()
+    };
+    let of_one_key = |partition: i32| {
+        ["good", "bad", "good"].map(|value| Message::new(value).with_key(partition.to_string()).on(partition))
+    };
+    cluster.send("t", (0..partitions).flat_map(of_one_key));
+    pipeline(false).run_to_end(cluster.config()).await.unwrap();
+
+    let dlq = Client::connect(&from_afar(&cluster)).await.unwrap().open(Target::of("t", "g")).await.unwrap();
+    let counting = round_trips(async { assert_eq!(dlq.pending().await.unwrap().count, partitions as u64) }).await;
+    cluster.redrive("t", "g").await;
+    let recovering = round_trips(async {
+        let _running = pipeline(true).spawn(from_afar(&cluster)).await.unwrap();
+        while cluster.records("out").len() < 3 * partitions as usize {
+            sleep(ROUND_TRIP).await;
+        }
+    });
+    [counting, recovering.await]
+}
+
+#[tokio::test(start_paused = true)]
+async fn more_partitions_cost_a_recovery_few_more_round_trips() {
+    for has_state in [false, true] {
+        let narrow = recovery(4, has_state).await;
+        let wide = recovery(100, has_state).await;
+        assert!(narrow.iter().zip(wide).all(|(narrow, wide)| wide <= narrow + 5), "{narrow:?}, then {wide:?}");
+    }
 }

@@ -28,6 +28,10 @@ use crate::error::{Error, Result};
 /// Partitions read at once where order does not matter: enough to overlap fetches, and little memory.
 const WIDTH: usize = 4;
 
+/// Short partitions are opened together up to this many, or this many offsets. Each would otherwise cost a round trip.
+const SHORT_WIDTH: usize = 64;
+const SHORT_OFFSETS: u64 = 4_096;
+
 /// Longer than an election and a request's time-out together, and than Java's default time-out of a transaction.
 const STALL: Duration = Duration::from_secs(90);
 
@@ -169,11 +173,22 @@ impl<N: Study> Reader<N> {
         }
     }
 
+    /// Whether to open one more partition, just after those with this many offsets together.
+    fn has_room(&self, opened_offsets: u64) -> bool {
+        let open = self.due.len() + self.heads.len();
+        match self.order {
+            Order::OldestFirst => true,
+            Order::Any if self.client.is_shared => open == 0,
+            Order::Any => open < WIDTH || (open < SHORT_WIDTH && (1..SHORT_OFFSETS).contains(&opened_offsets)),
+        }
+    }
+
     fn open_partitions(&mut self) {
-        let width = if self.client.is_shared { 1 } else { WIDTH };
-        while (self.order == Order::OldestFirst || self.due.len() + self.heads.len() < width)
+        let mut offsets = 0;
+        while self.has_room(offsets)
             && let Some(index) = self.unopened.pop_front()
         {
+            offsets = self.left[index].saturating_add(offsets);
             let name = TopicPartition::new(self.extent.topic.clone(), index as i32);
             let feed = self.client.fetcher.open_range(name, self.extent.id, self.extent.ranges[index].clone());
             self.partitions[index] = Some(PartitionReader { feed, ahead: Ahead::new(), open: None, head: None });
